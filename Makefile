@@ -16,14 +16,15 @@ PYTHON := integration/scripts/python
 PYPROJECT := integration/pyproject.toml
 RUST_TOOLS := cargo cc pkg-config openssl-headers
 JAVA_TOOLS := jdk mvn
-SERVERS := alertmanager postgresql mariadb promtool
+SERVERS := alertmanager postgresql mariadb mysql promtool
 
 # This clone's own copies: another clone may rebuild the shared ones at any time.
 DEV_BIN := $(CURDIR)/target/bin/dev/tieout
+TOY_BIN := $(CURDIR)/target/bin/dev/tieout-toy
 RELEASE_BIN := $(CURDIR)/target/bin/release/tieout
 
 .PHONY: help demo drill test lint bench bench-flink bench-postgres test-install build build-release build-job
-.PHONY: survive keep-fixture
+.PHONY: build-toy survive keep-fixture
 .PHONY: test-rust test-java test-python lint-rust lint-python lint-page
 
 help:
@@ -80,12 +81,17 @@ test-install:
 
 build:
 	@$(NEED) $(RUST_TOOLS)
-	$(CARGO) --copy debug/tieout "$(DEV_BIN)" build --locked --workspace
+	$(CARGO) --copy debug/tieout "$(DEV_BIN)" build --locked --workspace --bin tieout
+
+# The same program with one more connector, which the conformance suite also runs on.
+build-toy:
+	@$(NEED) $(RUST_TOOLS)
+	$(CARGO) --copy debug/examples/tieout-toy "$(TOY_BIN)" build --locked --workspace --example tieout-toy
 
 build-release:
 	@$(NEED) $(RUST_TOOLS)
 	CARGO_TARGET_DIR="$(TIEOUT_CACHE)/release" \
-	  $(CARGO) --copy release/tieout "$(RELEASE_BIN)" build --locked --release --workspace
+	  $(CARGO) --copy release/tieout "$(RELEASE_BIN)" build --locked --release --workspace --bin tieout
 
 build-job:
 	@$(NEED) $(JAVA_TOOLS)
@@ -114,7 +120,8 @@ test-java: build
 	@$(NEED) $(JAVA_TOOLS) python postgresql
 	TIEOUT_BIN="$(DEV_BIN)" flink-job/test
 
-test-python: build build-job
+test-python: build build-toy build-job
 	@$(NEED) python chromium $(SERVERS)
 	alertmanager=$$(integration/scripts/alertmanager-path); \
-	  TIEOUT_ALERTMANAGER="$$alertmanager" TIEOUT_BIN="$(DEV_BIN)" $(PYTHON) -m pytest integration/tests $(ARGS)
+	  TIEOUT_ALERTMANAGER="$$alertmanager" TIEOUT_BIN="$(DEV_BIN)" TIEOUT_TOY_BIN="$(TOY_BIN)" \
+	  $(PYTHON) -m pytest integration/tests $(ARGS)
