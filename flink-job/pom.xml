@@ -4,7 +4,7 @@
 
   <groupId>io.tieout</groupId>
   <artifactId>tieout-flink-parent</artifactId>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <packaging>pom</packaging>
   <name>tieout for Apache Flink</name>
 

@@ -115,7 +115,7 @@ spec:
 
         # An ordinary container: the job would wait for one under initContainers.
         - name: tieout
-          image: tieout:0.1.0
+          image: tieout:0.2.0
           ports:
             - { name: flight, containerPort: 7470 }
             - { name: https, containerPort: 7471 }
