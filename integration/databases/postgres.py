@@ -13,10 +13,13 @@ from psycopg.conninfo import make_conninfo
 from databases.server import DATABASE, PASSWORD, READER, TLS_READER, Rows, SqlServer, program
 from harness.waiting import BOUND_SECONDS
 
+# The group of the accounts that tests make for themselves.
+OTHER_ACCOUNTS = "other_accounts"
 # The administrator comes through a socket in a folder that only its owner can enter.
 ACCESS = f"""\
 local all admin trust
 host all {READER} 127.0.0.0/8 scram-sha-256
+host all +{OTHER_ACCOUNTS} 127.0.0.0/8 scram-sha-256
 hostssl all {TLS_READER} 127.0.0.0/8 scram-sha-256
 """
 
@@ -77,7 +80,7 @@ class Postgres(SqlServer):
     def _create_accounts(self) -> None:
         with self.connect("postgres") as connection:
             connection.execute(f"CREATE DATABASE {DATABASE}")
-        self.execute(f"REVOKE TEMPORARY ON DATABASE {DATABASE} FROM PUBLIC")
+        self.execute(f"REVOKE TEMPORARY ON DATABASE {DATABASE} FROM PUBLIC", f"CREATE ROLE {OTHER_ACCOUNTS}")
         for user in (READER, TLS_READER):
             self.execute(
                 f"CREATE ROLE {user} LOGIN PASSWORD '{PASSWORD}'",
@@ -85,6 +88,9 @@ class Postgres(SqlServer):
                 f"ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {user}",
                 f"ALTER DEFAULT PRIVILEGES GRANT USAGE ON SCHEMAS TO {user}",
             )
+
+    def create_account(self, user: str) -> None:
+        self.execute(f"CREATE ROLE {user} LOGIN PASSWORD '{PASSWORD}' IN ROLE {OTHER_ACCOUNTS}")
 
     def execute(self, *statements: str) -> Rows:
         with self.cursor() as cursor:

@@ -1,4 +1,4 @@
-"""What the PostgreSQL and MariaDB test servers share: a folder, a port, accounts, and a life of one `with` block."""
+"""What the PostgreSQL, MySQL and MariaDB test servers share: a folder, a port, accounts, and a life of one `with` block."""
 
 import os
 import pwd
@@ -80,7 +80,7 @@ class SqlServer(ABC):
         self._stack.close()
 
     def _give_folder_away(self) -> list[str]:
-        """Neither server runs as root. Returns the start of a command that runs as the folder's owner."""
+        """No server runs as root. Returns the start of a command that runs as the folder's owner."""
         if os.geteuid():
             return []
         nobody = pwd.getpwnam("nobody")
@@ -97,6 +97,9 @@ class SqlServer(ABC):
             return False
         return True
 
+    def log(self) -> str:
+        return self._process.log()
+
     def quoted(self, name: str) -> str:
         return self.quote_mark + name.replace(self.quote_mark, self.quote_mark * 2) + self.quote_mark
 
@@ -109,6 +112,10 @@ class SqlServer(ABC):
 
     @abstractmethod
     def _create_accounts(self) -> None: ...
+
+    @abstractmethod
+    def create_account(self, user: str) -> None:
+        """It logs in with `PASSWORD`, and may read nothing until a test grants it something."""
 
     @abstractmethod
     def execute(self, *statements: str) -> Rows:

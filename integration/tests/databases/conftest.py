@@ -7,6 +7,7 @@ from botocore.config import Config
 from databases.aws import ACCESS_KEY_ID, REGION, AwsProxy, Moto
 from databases.doris import Doris
 from databases.mariadb import MariaDb
+from databases.mysql import MySql
 from databases.postgres import Postgres
 from databases.server import url
 from harness.service import Service
@@ -23,7 +24,14 @@ def postgres():
 
 @pytest.fixture(scope="session")
 def mysql():
+    """The `mysql` connector, on MariaDB."""
     with MariaDb() as server:
+        yield SqlStore(server, "mysql")
+
+
+@pytest.fixture(scope="session")
+def real_mysql():
+    with MySql() as server:
         yield SqlStore(server, "mysql")
 
 
