@@ -24,16 +24,17 @@ class Outcome:
             raise RuntimeError(f"tieout printed no JSON: {self}") from None
 
 
-def tieout_binary() -> Path:
-    named = os.environ.get("TIEOUT_BIN")
+def tieout_binary(variable: str = "TIEOUT_BIN") -> Path:
+    """The binary that this environment variable names."""
+    named = os.environ.get(variable)
     if not named or not Path(named).is_file() or not os.access(named, os.X_OK):
-        raise SystemExit(f"TIEOUT_BIN must name the tieout binary, but is {named!r}. The Make targets set it.")
+        raise SystemExit(f"{variable} must name the tieout binary, but is {named!r}. The Make targets set it.")
     return Path(named).resolve()
 
 
-def tieout(*arguments: object, cwd: Path, env: dict[str, str] | None = None) -> Outcome:
+def tieout(*arguments: object, cwd: Path, env: dict[str, str] | None = None, binary: Path | None = None) -> Outcome:
     done = subprocess.run(
-        [tieout_binary(), *map(str, arguments)],
+        [binary or tieout_binary(), *map(str, arguments)],
         cwd=cwd,
         env={**os.environ, **(env or {})},
         stdin=subprocess.DEVNULL,

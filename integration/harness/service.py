@@ -55,6 +55,8 @@ class Service:
     The Flight port is the same across restarts. Ask for `address` before `start` to have it chosen in advance.
 
     Calls send `token`, and trust the authority of `tls`. The configuration must name both, under `access`.
+
+    The service and its commands run `binary`, or else the one that `TIEOUT_BIN` names.
     """
 
     def __init__(
@@ -63,8 +65,10 @@ class Service:
         env: dict[str, str] | None = None,
         token: str | None = None,
         tls: Certificates | None = None,
+        binary: Path | None = None,
     ) -> None:
         self.folder = folder
+        self.binary = binary
         self.token = token
         self.tls = tls
         self.data = folder / "data"
@@ -108,7 +112,7 @@ class Service:
 
     def start(self, *options: str) -> None:
         self._release_port()
-        command = [tieout_binary(), "serve", "--config", "tieout.yaml", "--data", self.data]
+        command = [self.binary or tieout_binary(), "serve", "--config", "tieout.yaml", "--data", self.data]
         command += ["--flight", f"127.0.0.1:{self._flight_port}", "--http", "127.0.0.1:0", *options]
         process = Process("tieout", command, self.folder, self._env)
         try:
@@ -170,7 +174,7 @@ class Service:
     def command(self, *arguments: object) -> Outcome:
         server = [self.location, "--tls-ca", self.tls.authority] if self.tls else [self.address]
         env = {"TIEOUT_TOKEN": self.token} if self.token else None
-        return tieout(*arguments, "--server", *server, cwd=self.folder, env=env)
+        return tieout(*arguments, "--server", *server, cwd=self.folder, env=env, binary=self.binary)
 
     def options(self, caller: str | None = None) -> flight.FlightCallOptions:
         return call_options(caller, self.token)

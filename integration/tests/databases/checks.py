@@ -27,16 +27,16 @@ def configuration(source, target, **rule):
     return {"connections": connections, "checks": {CHECK: {k: v for k, v in check.items() if v is not None}}}
 
 
-def command(*arguments, cwd, env=None):
+def command(*arguments, cwd, env=None, binary=None):
     """No command may show a password, whatever becomes of it."""
-    done = tieout(*arguments, cwd=cwd, env={**ENVIRONMENT, **(env or {})})
+    done = tieout(*arguments, cwd=cwd, env={**ENVIRONMENT, **(env or {})}, binary=binary)
     assert PASSWORD_MARK not in done.stdout + done.stderr
     return done
 
 
-def run_check(folder, name=CHECK, start=START, env=None):
+def run_check(folder, name=CHECK, start=START, env=None, binary=None):
     """The JSON result, with the exit code as `code`."""
-    done = command("check", name, "--window", rfc3339(start), "--format", "json", cwd=folder, env=env)
+    done = command("check", name, "--window", rfc3339(start), "--format", "json", cwd=folder, env=env, binary=binary)
     assert done.code in {"passed": [0], "failed": [1], "error": [2, 3]}[done.json["state"]], done
     return {**done.json, "code": done.code}
 
