@@ -1,0 +1,1 @@
+"""Checks that what each earlier release shipped still works with the current binary."""
