@@ -25,12 +25,13 @@ RELEASE_BIN := $(CURDIR)/target/bin/release/tieout
 
 .PHONY: help demo drill test lint bench bench-flink bench-postgres test-install build build-release build-job
 .PHONY: build-toy survive keep-fixture
-.PHONY: test-rust test-java test-python lint-rust lint-python lint-page
+.PHONY: test-rust test-java test-python test-releases lint-rust lint-python lint-page
 
 help:
 	@echo 'make demo            a real Flink job and the service, on seeded orders with planted faults [ARGS=--stay]'
 	@echo 'make drill           the fault drill: late, lost, stale, unreadable and down'
 	@echo 'make test            every check and test; or test-rust, test-java, test-python [ARGS="-k gate"]'
+	@echo 'make test-releases   the Python package and tests of each release, from git, against this binary'
 	@echo 'make survive         200 kills, and a fault at every step of a commit [TIEOUT_SEED=2]'
 	@echo 'make keep-fixture    keep a data folder of this version, which later ones must open'
 	@echo 'make lint            formatting, lints and types'
@@ -45,8 +46,8 @@ demo drill:
 	@TIEOUT_BIN="$(DEV_BIN)" $(PYTHON) -m $@ $(ARGS)
 
 test:
-	@$(NEED) $(RUST_TOOLS) rustfmt clippy $(JAVA_TOOLS) python npm chromium $(SERVERS)
-	@$(MAKE) --no-print-directory lint test-rust test-java test-python
+	@$(NEED) $(RUST_TOOLS) rustfmt clippy $(JAVA_TOOLS) git python npm chromium $(SERVERS)
+	@$(MAKE) --no-print-directory lint test-rust test-java test-python test-releases
 
 survive: build
 	@$(NEED) python
@@ -68,12 +69,12 @@ bench:
 bench-flink:
 	@$(NEED) $(RUST_TOOLS) $(JAVA_TOOLS)
 	@$(MAKE) --no-print-directory build-release >&2
-	TIEOUT_BIN="$(RELEASE_BIN)" flink-job/bench $(ARGS)
+	TIEOUT_BIN="$(RELEASE_BIN)" integration/bench/flink $(ARGS)
 
 bench-postgres:
 	@$(NEED) $(RUST_TOOLS) python postgresql
 	@$(MAKE) --no-print-directory build-release >&2
-	@TIEOUT_BIN="$(RELEASE_BIN)" $(PYTHON) -m databases.bench $(ARGS)
+	@TIEOUT_BIN="$(RELEASE_BIN)" $(PYTHON) -m bench.postgres $(ARGS)
 
 test-install:
 	@$(NEED) $(RUST_TOOLS) git python
@@ -121,7 +122,12 @@ test-java: build
 	TIEOUT_BIN="$(DEV_BIN)" flink-job/test
 
 test-python: build build-toy build-job
-	@$(NEED) python chromium $(SERVERS)
+	@$(NEED) git python chromium $(SERVERS)
 	alertmanager=$$(integration/scripts/alertmanager-path); \
 	  TIEOUT_ALERTMANAGER="$$alertmanager" TIEOUT_BIN="$(DEV_BIN)" TIEOUT_TOY_BIN="$(TOY_BIN)" \
 	  $(PYTHON) -m pytest integration/tests $(ARGS)
+
+# The releases are listed in integration/tests/release/releases.py.
+test-releases: build
+	@$(NEED) git python
+	TIEOUT_BIN="$(DEV_BIN)" $(PYTHON) -m tests.release $(ARGS)

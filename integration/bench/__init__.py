@@ -1,1 +1,1 @@
-"""Times `tieout diff` against the same job written for DuckDB, Polars and stock DataFusion."""
+"""The benchmarks. `README.md` in this folder says which module is which."""

@@ -3,6 +3,8 @@
 Every contender must give the generator's row counts, counts by kind and 20 smallest differing keys. Each peer has
 two plans: a warm-up round tries both, and the faster one is timed. Rounds are interleaved. tieout's time is its whole
 process; a peer's leaves out starting Python and importing its library. Peak memory is the whole process for all.
+
+With --against, another tieout binary takes its turn in the same rounds, and the ratio of the two medians is printed.
 """
 
 import argparse
@@ -16,14 +18,16 @@ import sys
 from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.metadata import version
+from pathlib import Path
 
-from bench.measure import Measurement, UnfinishedError, measure
+from bench.measure import Measurement, UnfinishedError, measure_peer, measure_tieout
 from bench.service import BENCHMARKS
 from bench.workload import VARIANTS, Workload
 from harness.binary import tieout_binary
 from harness.process import exit_on_sigterm
 
 PEERS = ("duckdb", "polars", "datafusion")
+OTHER_TIEOUT = "other tieout"
 PEER_PLANS = ("duplicates-then-join", "group-then-join")
 GENERATE_TIMEOUT_SECONDS = 3600
 MIB = 2**20
@@ -33,6 +37,8 @@ SIZE_UNITS = {"MB": 10**6, "GB": 10**9, "MiB": MIB, "GiB": 2**30}
 @dataclass
 class Contender:
     name: str
+    # Only a tieout has a binary, and only a peer has a plan.
+    binary: Path | None = None
     plan: str = ""
     failure: str | None = None
     runs: list[Measurement] = field(default_factory=list)
@@ -53,6 +59,14 @@ def size_in_bytes(text: str) -> int:
     return int(match[1]) * SIZE_UNITS[match[2]]
 
 
+def executable(text: str) -> Path:
+    # A shell does not expand a tilde that follows `--against=`.
+    path = Path(text).expanduser()
+    if not path.is_file() or not os.access(path, os.X_OK):
+        raise argparse.ArgumentTypeError(f"{text} is not an executable file")
+    return path.resolve()
+
+
 def parse_options() -> argparse.Namespace:
     others = "".join(f"\n  {name:12}{what}" for name, what in BENCHMARKS.items())
     parser = argparse.ArgumentParser(
@@ -65,6 +79,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--repeats", type=int, default=5, help="timed rounds (default: %(default)s)")
     parser.add_argument("--variant", nargs="+", choices=[*VARIANTS, "all"], default=["default"])
     parser.add_argument("--peers", nargs="*", choices=[*PEERS, "decode"], default=[*PEERS, "decode"])
+    parser.add_argument("--against", type=executable, metavar="PATH", help="another tieout binary to time")
     parser.add_argument("--memory-limit", type=size_in_bytes, default=0, metavar="SIZE", help="Polars has none")
     parser.add_argument("--timeout", type=float, default=600, metavar="SECONDS", help="for one run")
     parser.add_argument("--seed", type=int, default=1)
@@ -78,18 +93,25 @@ def race(workload: Workload, options: argparse.Namespace) -> list[Contender]:
     truth = json.loads(workload.truth.read_text())
 
     def attempt(contender: Contender, plan: str, label: str) -> Measurement | None:
+        who = f"{contender.name} {plan}".rstrip()
         try:
-            run = measure(contender.name, plan, workload, options.memory_limit, options.timeout)
+            if contender.binary:
+                run = measure_tieout(contender.binary, workload, options.memory_limit, options.timeout)
+            else:
+                run = measure_peer(contender.name, plan, workload, options.memory_limit, options.timeout)
         except UnfinishedError as error:
             contender.failure = str(error)
-            print(f"  {label} {contender.name} {plan}: {error}", file=sys.stderr)
+            print(f"  {label} {who}: {error}", file=sys.stderr)
             return None
         if contender.name != "decode" and run.answer != truth:
-            sys.exit(f"{contender.name} {plan} gave a wrong answer:\n{run.answer}\nThe generator's is:\n{truth}")
-        print(f"  {label} {contender.name} {plan}".rstrip() + f": {run.seconds:.2f} s", file=sys.stderr)
+            sys.exit(f"{who} gave a wrong answer:\n{run.answer}\nThe generator's is:\n{truth}")
+        print(f"  {label} {who}: {run.seconds:.2f} s", file=sys.stderr)
         return run
 
-    contenders = [Contender(name) for name in ("tieout", *options.peers)]
+    contenders = [Contender("tieout", tieout_binary())]
+    if options.against:
+        contenders.append(Contender(OTHER_TIEOUT, options.against))
+    contenders += [Contender(name) for name in options.peers]
     for contender in contenders:
         plans = PEER_PLANS if contender.name in PEERS else ("",)
         finished = [(run.seconds, plan) for plan in plans if (run := attempt(contender, plan, "warm-up"))]
@@ -110,7 +132,7 @@ def report(workload: Workload, options: argparse.Namespace, contenders: list[Con
     print(f"\n{workload.variant}: {workload.rows:,} orders a side{limit}, median of {options.repeats}")
     print(f"{'':20}{'median s':>9}{'min–max s':>15}{'peak MiB':>10}  plan")
     for contender in contenders:
-        label = {"tieout": "tieout diff", "decode": "decode only"}.get(contender.name)
+        label = {"tieout": "tieout diff", OTHER_TIEOUT: OTHER_TIEOUT, "decode": "decode only"}.get(contender.name)
         label = label or f"{contender.name} {version(contender.name)}"
         if contender.failure:
             print(f"{label:20}did not finish: {contender.failure}")
@@ -123,13 +145,18 @@ def report(workload: Workload, options: argparse.Namespace, contenders: list[Con
         print(f"{label:20}{figures}  {contender.plan}{unlimited}".rstrip())
 
     tieout = contenders[0]
-    if tieout.failure:
-        sys.exit("tieout did not finish")
+    for contender in contenders:
+        if contender.binary and contender.failure:
+            sys.exit(f"{contender.name} did not finish")
     differences = sum(json.loads(workload.truth.read_text())["counts"].values())
     print(f"Every answer agrees with the generator's: {differences:,} keys differ.")
     peers = [peer for peer in contenders if peer.name in PEERS and not peer.failure]
     for peer in sorted(peers, key=lambda peer: peer.median_seconds):
         print(f"tieout is {peer.median_seconds / tieout.median_seconds:.2f}× as fast as {peer.name}.")
+    if options.against:
+        other = contenders[1]
+        time, memory = tieout.median_seconds / other.median_seconds, tieout.peak_bytes / other.peak_bytes
+        print(f"tieout takes {time:.2f}× the median time and {memory:.2f}× the peak memory of {other.binary}.")
 
 
 def report_growth(rows: list[int], tieout: list[Contender]) -> None:

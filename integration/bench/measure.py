@@ -11,9 +11,9 @@ import tempfile
 import threading
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 from bench.workload import SAMPLES, Answer, Workload
-from harness.binary import tieout_binary
 
 MAXRSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
 
@@ -52,8 +52,8 @@ def run(command: list[str], good_exit_code: int, timeout_seconds: float) -> tupl
         return output.read(), seconds, usage.ru_maxrss * MAXRSS_UNIT_BYTES
 
 
-def measure_tieout(workload: Workload, limit_bytes: int, timeout_seconds: float) -> Measurement:
-    command = [str(tieout_binary()), "diff", str(workload.source), str(workload.target)]
+def measure_tieout(binary: Path, workload: Workload, limit_bytes: int, timeout_seconds: float) -> Measurement:
+    command = [str(binary), "diff", str(workload.source), str(workload.target)]
     command += ["--key", ",".join(workload.key), "--samples", str(SAMPLES), "--format", "json"]
     if limit_bytes:
         command += ["--memory-limit", f"{limit_bytes}B"]
@@ -72,9 +72,7 @@ def measure_tieout(workload: Workload, limit_bytes: int, timeout_seconds: float)
     return Measurement(seconds, peak_bytes, answer)
 
 
-def measure(name: str, plan: str, workload: Workload, limit_bytes: int, timeout_seconds: float) -> Measurement:
-    if name == "tieout":
-        return measure_tieout(workload, limit_bytes, timeout_seconds)
+def measure_peer(name: str, plan: str, workload: Workload, limit_bytes: int, timeout_seconds: float) -> Measurement:
     command = [sys.executable, "-m", "bench.peers", name, plan, str(limit_bytes), *workload.arguments()]
     output, _, peak_bytes = run(command, 0, timeout_seconds)
     result = json.loads(output)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 def test_tieout_and_its_peer_give_the_generators_answer(tmp_path):
     done = subprocess.run(
-        [sys.executable, "-m", "databases.bench", "--rows", "1000", "--repeats", "1"],
+        [sys.executable, "-m", "bench.postgres", "--rows", "1000", "--repeats", "1"],
         cwd=Path(__file__).parents[2],
         env={**os.environ, "XDG_CACHE_HOME": str(tmp_path)},
         capture_output=True,

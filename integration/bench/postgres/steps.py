@@ -1,4 +1,4 @@
-"""The benchmark's steps that need large libraries: `python -m databases.bench_steps STEP ADDRESS VARIANT ROWS SEED`.
+"""The benchmark's steps that need large libraries: `python -m bench.postgres.steps STEP ADDRESS VARIANT ROWS SEED`.
 
 STEP is `load`, or one of the peer's plans. Each runs in a process of its own, because Linux counts a parent's peak
 memory in its children's.

@@ -20,20 +20,20 @@ from pathlib import Path
 
 from bench.__main__ import GENERATE_TIMEOUT_SECONDS, MIB, PEER_PLANS, size_in_bytes
 from bench.measure import Measurement, UnfinishedError, run
+from bench.postgres.steps import TABLE, WINDOW_MINUTES, WINDOW_START
 from bench.workload import SAMPLES, Answer, Workload
-from databases.bench_steps import TABLE, WINDOW_MINUTES, WINDOW_START
 from databases.postgres import Postgres
 from databases.server import url
 from harness.binary import tieout_binary
 from harness.process import exit_on_sigterm
 
 PEER = "ADBC and DuckDB"
-STEPS = [sys.executable, "-m", "databases.bench_steps"]
+STEPS = [sys.executable, "-m", "bench.postgres.steps"]
 Contender = Callable[[], Measurement]
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="databases.bench", description=__doc__)
+    parser = argparse.ArgumentParser(prog="bench.postgres", description=__doc__)
     parser.add_argument("--rows", type=int, default=2_000_000, help="orders a side (default: %(default)s)")
     parser.add_argument("--repeats", type=int, default=5, help="timed rounds (default: %(default)s)")
     parser.add_argument(
