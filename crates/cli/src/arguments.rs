@@ -4,7 +4,8 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use tieout_core::config::{ByteSize, DateOrder, DecimalMark, GateMode};
+use tieout_connectors::files::{DateOrder, DecimalMark};
+use tieout_core::config::{ByteSize, GateMode};
 use tieout_core::{EventTime, Zone};
 
 const SMALLEST_MEMORY_LIMIT: ByteSize = ByteSize(1 << 20);

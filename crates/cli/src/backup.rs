@@ -11,7 +11,8 @@ pub async fn backup(Backup { destination, data, format }: Backup) -> Result<Answ
     let to = destination.clone();
     let copying = tokio::task::spawn_blocking(move || tieout_ledger::back_up(&data, &to));
     let made = progress::waiting("copying", copying).await??;
-    let (files, size) = (counted(made.files, "file"), ByteSize(made.bytes));
+    let files = counted(made.files, "file");
+    let size = ByteSize(made.bytes);
     match format {
         Format::Json => output::json(&made)?,
         Format::Table => output::line(format_args!("{} holds {files}, {size}", destination.display()))?,

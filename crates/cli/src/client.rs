@@ -93,7 +93,8 @@ fn trusting(ca_file: Option<&Path>) -> Result<SslConnector> {
 }
 
 async fn secure(tls: SslConnector, uri: Uri) -> Result<TokioIo<SslStream<TcpStream>>> {
-    let (host, port) = (uri.host().unwrap_or_default().trim_matches(['[', ']']), uri.port_u16().unwrap_or(443));
+    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+    let port = uri.port_u16().unwrap_or(443);
     let tcp = TcpStream::connect((host, port)).await.map_err(|_| no_answer(format_args!("{host}:{port}")))?;
     let stream = tls.configure().and_then(|session| SslStream::new(session.into_ssl(host)?, tcp));
     let mut stream = stream.map_err(|error| Error::Unavailable(format!("TLS cannot be set up: {error}")))?;

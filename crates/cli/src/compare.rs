@@ -1,18 +1,24 @@
 //! `tieout diff` and `tieout check`: the service's own comparison, with no service.
 
+use std::path::Path;
+
 use serde_json::{Map, Value, json};
-use tieout_connectors::Connectors;
+use tieout_connectors::files::{self, Locale};
+use tieout_connectors::{Connection, Systems};
 use tieout_core::comparison::{Finding, Kind, SeenRow};
-use tieout_core::config::{Connection, Location, Spelling, System};
+use tieout_core::config;
 use tieout_core::summary::counted;
-use tieout_core::{Rule, unknown_name};
-use tieout_engine::{Engine, Keep, Report};
-use tieout_server::{Error, Result, check_once, read_config};
+use tieout_core::{Duration, PerSide, Rule, Side, unknown_name};
+use tieout_engine::{Listing, Report};
+use tieout_runner::{Settings, read_text};
+use tieout_server::{Error, Result};
 
 use crate::arguments::{Check, Diff, Format, Output};
-use crate::{Answer, clock, output, progress};
+use crate::{Answer, clock, output, progress, runner};
 
 const BREAKDOWNS_SHOWN: usize = 20;
+/// `diff` has no `timeout` setting, and takes as long as its files need.
+const NO_TIMEOUT: Duration = Duration::days(365);
 
 struct Compared {
     report: Report,
@@ -22,16 +28,14 @@ struct Compared {
 }
 
 pub async fn diff(arguments: Diff) -> Result<Answer> {
-    let engine = Engine::new(arguments.output.memory.bytes(), None)?;
-    print(progress::comparing(&engine, compare_files(&engine, &arguments)).await, &arguments.output)
+    print(compare_files(&arguments).await, &arguments.output)
 }
 
-pub async fn check(arguments: Check) -> Result<Answer> {
-    let engine = Engine::new(arguments.output.memory.bytes(), None)?;
-    print(progress::comparing(&engine, compare_window(&engine, &arguments)).await, &arguments.output)
+pub async fn check(arguments: Check, systems: &Systems) -> Result<Answer> {
+    print(compare_window(&arguments, systems).await, &arguments.output)
 }
 
-async fn compare_files(engine: &Engine, arguments: &Diff) -> Result<Compared> {
+async fn compare_files(arguments: &Diff) -> Result<Compared> {
     let Diff { source, target, key, compare, totals, dimensions, decimal_mark, date_order, output } = arguments;
     let once_each = |names: &[String]| {
         names
@@ -41,24 +45,28 @@ async fn compare_files(engine: &Engine, arguments: &Diff) -> Result<Compared> {
             .map(|(_, name)| name.trim().to_owned())
             .collect()
     };
-    let (key, totals, dimensions) = (once_each(key), once_each(totals), once_each(dimensions));
-    let rule = Rule { key, compare: compare.as_deref().map(once_each), totals, dimensions, ..Rule::default() };
-    let spelling = Spelling { decimal_mark: *decimal_mark, date_order: *date_order };
-    let (here, connectors) =
-        (Connection::new(System::Files { location: Location::Local("".into()), spelling }), Connectors::default());
-    let mut visit = connectors.visit(clock(), here.timeout);
-    let (source, target) = (visit.pin("", &here, source).await?, visit.pin("", &here, target).await?);
-    let tables = futures::try_join!(source.table(None), target.table(None))?;
-
-    let pairing = engine.pair(&rule, [tables.0.schema(), tables.1.schema()])?;
-    let report = engine.compare(&pairing, tables.into(), Keep::Smallest(output.samples)).await?;
-    source.confirm(true).and(target.confirm(true))?;
-    Ok(Compared { report, scope: rule.scope(None), about: Map::new() })
+    let side = |table: &String| Side { connection: "here".into(), table: table.clone(), ..Side::default() };
+    let rule = Rule {
+        key: once_each(key),
+        compare: compare.as_deref().map(once_each),
+        totals: once_each(totals),
+        dimensions: once_each(dimensions),
+        source: side(source),
+        target: side(target),
+        ..Rule::default()
+    };
+    let locale = Locale { decimal_mark: *decimal_mark, date_order: *date_order };
+    let here = Connection::new(files::in_folder(Path::new(""), locale), config::Connection::with_timeout(NO_TIMEOUT));
+    let runner = runner(Settings::of_one_connection("here", here), &output.memory)?;
+    let checked =
+        progress::comparing(&runner.engine, runner.check("", &rule, None, Listing::Smallest(output.samples))).await?;
+    Ok(Compared { report: checked.report, scope: checked.scope, about: Map::new() })
 }
 
-async fn compare_window(engine: &Engine, arguments: &Check) -> Result<Compared> {
-    let Check { name, window: start, config, output } = arguments;
-    let (config, _) = read_config(config)?;
+async fn compare_window(arguments: &Check, systems: &Systems) -> Result<Compared> {
+    let Check { name, window: start, config: file, output } = arguments;
+    let runner = runner(Settings::parse(&read_text(file)?, file, systems)?, &output.memory)?;
+    let config = &runner.settings.config;
     let unknown = || Error::Invalid(unknown_name("check", name, config.checks.keys().map(String::as_str)));
     let rule = &config.checks.get(name).ok_or_else(unknown)?.rule;
     let window = rule.grid().window_at(*start);
@@ -66,11 +74,12 @@ async fn compare_window(engine: &Engine, arguments: &Check) -> Result<Compared> 
         return Err(Error::Invalid(format!("no window of `{name}` starts at {start}; it is in {window}")));
     }
     let started_at = clock();
-    let checked = check_once(engine, &config, name, rule, window, Keep::Smallest(output.samples), started_at).await?;
+    let checking = runner.check(name, rule, Some(window), Listing::Smallest(output.samples));
+    let checked = progress::comparing(&runner.engine, checking).await?;
     if checked.report.comparison.agrees() && started_at < window.end.on_the_clock() + rule.settle {
         return Err(Error::Unavailable(format!("the sides agree so far, but {window} has not yet ended and settled")));
     }
-    let [source_version, target_version] = checked.versions;
+    let PerSide { source: source_version, target: target_version } = checked.versions;
     let about = [
         ("check_name", name.clone()),
         ("window_start", window.start.to_string()),
@@ -125,12 +134,15 @@ fn as_json(Compared { report, scope, about }: &Compared) -> Value {
         "scope": scope,
         "differences": report.findings.iter().map(difference).collect::<Vec<_>>(),
     });
-    result.as_object_mut().into_iter().for_each(|result| result.extend(about.clone()));
+    if let Some(fields) = result.as_object_mut() {
+        fields.extend(about.clone());
+    }
     result
 }
 
 fn detail(finding: &Finding) -> String {
-    let (source, target) = (row(&finding.source), row(&finding.target));
+    let source = row(&finding.source);
+    let target = row(&finding.target);
     match finding.kind {
         Kind::ValueMismatch => finding
             .columns
@@ -148,8 +160,8 @@ fn detail(finding: &Finding) -> String {
 
 fn print_tables(Compared { report, scope, about }: &Compared) -> Result<()> {
     let comparison = &report.comparison;
-    let (source, target) =
-        (counted(comparison.source_rows, "source row"), counted(comparison.target_rows, "target row"));
+    let source = counted(comparison.source_rows, "source row");
+    let target = counted(comparison.target_rows, "target row");
     let differences = counted(comparison.difference_count, "difference");
     output::line(format_args!("{}: {source}, {target}, {differences} ({scope})", state(report)))?;
     about

@@ -16,8 +16,9 @@ pub type Stage = (String, Option<[u64; 2]>);
 pub async fn show<T>(work: impl Future<Output = T>, stage: impl Fn() -> Stage) -> T {
     let style = |template| ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
     let styles = [style("{spinner} {msg} [{elapsed}]"), style("{bar:30} {percent:>3}% {msg} [{elapsed}]")];
-    let (bar, mut work, mut wait) =
-        (ProgressBar::no_length().with_finish(ProgressFinish::AndClear), pin!(work), MOMENT);
+    let bar = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
+    let mut work = pin!(work);
+    let mut wait = MOMENT;
     loop {
         if let Ok(outcome) = timeout(std::mem::replace(&mut wait, REDRAW), &mut work).await {
             return outcome;

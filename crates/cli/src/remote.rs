@@ -51,7 +51,8 @@ async fn print_rows(Sql { query, server, caller, format }: Sql) -> Result<()> {
     if format == RowFormat::Csv {
         batches.schema().map(|schema| output::text(csv_header(schema))).transpose()?;
     }
-    let (mut table, mut separator) = (Vec::new(), "[");
+    let mut table = Vec::new();
+    let mut separator = "[";
     while let Some(rows) = batch {
         match format {
             RowFormat::Json => {
@@ -82,7 +83,8 @@ async fn print_rows(Sql { query, server, caller, format }: Sql) -> Result<()> {
 
 pub async fn status(remote: Remote) -> Result<Answer> {
     remote.print(&remote.act("status", StatusRequest {}).await?, |status: &StatusReply| {
-        let (now, projected) = (ByteSize(status.disk_bytes), ByteSize(status.projected_disk_bytes));
+        let now = ByteSize(status.disk_bytes);
+        let projected = ByteSize(status.projected_disk_bytes);
         output::line(format_args!(
             "tieout {}, using {now} of disk; about {projected} once retention is reached",
             status.version
@@ -133,7 +135,8 @@ pub async fn recheck(Recheck { name, window, rule, reason, person, remote }: Rec
         let marks =
             [result.rule_changed.then(|| "rule_changed".to_owned()), result.scope.clone(), result.reason.clone()];
         let marks: String = marks.iter().flatten().map(|mark| format!("; {}", output::printable(mark))).collect();
-        let (run, rule) = (or_blank(result.run_id), or_blank(result.rule_version.as_ref()));
+        let run = or_blank(result.run_id);
+        let rule = or_blank(result.rule_version.as_ref());
         output::line(format_args!("{} {window}: {} (run {run}, rule {rule}){marks}", result.check_name, result.state))
     })?;
     Ok(match result.state.as_str() {
@@ -149,7 +152,8 @@ pub async fn backfill(Backfill { name, from, to, cancel, resume, wait, person, r
         (Some(backfill_id), _) => remote.act("cancel_backfill", BackfillId { backfill_id }).await?,
         (_, Some(backfill_id)) => remote.act("resume_backfill", BackfillId { backfill_id }).await?,
         _ => {
-            let (from, to) = (from.unwrap_or_default().0, to.unwrap_or_default().0);
+            let from = from.unwrap_or_default().0;
+            let to = to.unwrap_or_default().0;
             remote
                 .act(
                     "backfill",
@@ -163,11 +167,13 @@ pub async fn backfill(Backfill { name, from, to, cancel, resume, wait, person, r
             .print(&reply, |reply| output::line(format_args!("backfill {} is {}", reply.backfill_id, reply.state)))?;
         return Ok(Answer::Passed);
     }
-    let (id, per_mille) = (reply.backfill_id, AtomicU64::new(0));
+    let id = reply.backfill_id;
+    let per_mille = AtomicU64::new(0);
     let stage = || (format!("backfill {id}"), Some([per_mille.load(Ordering::Relaxed), 1_000]));
     let job = progress::show(follow_backfill(&remote, id, &per_mille), stage).await?;
-    let (state, passed, others) =
-        (job["state"].as_str().unwrap_or_default(), &job["windows_passed"], &job["windows_not_passed"]);
+    let state = job["state"].as_str().unwrap_or_default();
+    let passed = &job["windows_passed"];
+    let others = &job["windows_not_passed"];
     remote
         .print(&job, |_| output::line(format_args!("backfill {id} is {state}: {passed} passed, {others} did not")))?;
     Ok((state == "finished" && *others == 0).into())
@@ -189,13 +195,15 @@ async fn follow_backfill(remote: &Remote, id: i64, per_mille: &AtomicU64) -> Res
 }
 
 pub async fn gate(Gate { name, from, to, mode, caller, remote }: Gate) -> Result<Answer> {
-    let (mode, caller) = (mode.map(|mode| mode.to_string()), caller.caller.unwrap_or_default());
+    let mode = mode.map(|mode| mode.to_string());
+    let caller = caller.caller.unwrap_or_default();
     let reply = remote.act("gate", GateRequest { check_name: name, from: from.0, to: to.0, mode, caller }).await;
     if let (Err(Error::Refused(why)), Format::Json) = (&reply, remote.format) {
         output::json(&serde_json::json!({ "error": why }))?;
     }
     let as_text = |reply: &GateReply| {
-        let (from, to) = (EventTime(reply.covers_from), EventTime(reply.covers_to));
+        let from = EventTime(reply.covers_from);
+        let to = EventTime(reply.covers_to);
         let completeness = if reply.complete { "complete" } else { "not complete" };
         output::line(format_args!(
             "read {} ({}) covers [{from}, {to}), and is {completeness}",

@@ -1,4 +1,4 @@
-//! Credentials for AWS, and S3 buckets.
+//! The settings and credentials of AWS, and S3 buckets.
 
 use std::time::Duration;
 
@@ -7,9 +7,37 @@ use opendal_http_transport_reqwest::ReqwestTransport;
 use opendal_layer_retry::RetryLayer;
 use reqsign_aws_v4::{Credential, DefaultCredentialProvider, RequestSigner, StaticCredentialProvider};
 use reqsign_core::{Context, OsEnv, ProvideCredentialChain, Signer};
-use tieout_core::config::Aws;
+use tieout_core::config::{Fields, Secret, SecretUrl};
 
 use crate::{Error, Result};
+
+pub const SETTINGS: &[&str] = &["region", "endpoint", "access_key_id", "secret_access_key", "session_token"];
+
+#[derive(Clone, Debug)]
+pub struct Aws {
+    pub region: String,
+    pub endpoint: Option<String>,
+    /// The key's id, and its secret.
+    access_key: Option<(String, Secret)>,
+    session_token: Option<Secret>,
+}
+
+impl Aws {
+    pub fn read(fields: &Fields<'_>) -> Option<Self> {
+        let from_environment = || fields.environment("AWS_REGION").or_else(|| fields.environment("AWS_DEFAULT_REGION"));
+        let region = if fields.has("region") { None } else { from_environment() }.or_else(|| fields.required("region"));
+        if fields.has("access_key_id") || fields.has("secret_access_key") || fields.has("session_token") {
+            fields.require("access_key_id");
+            fields.require("secret_access_key");
+        }
+        Some(Self {
+            endpoint: fields.optional::<SecretUrl>("endpoint").map(|url| url.expose().trim_end_matches('/').to_owned()),
+            access_key: fields.optional("access_key_id").zip(fields.optional("secret_access_key")),
+            session_token: fields.optional("session_token"),
+            region: region?,
+        })
+    }
+}
 
 fn transport() -> HttpTransporter {
     HttpTransporter::new(ReqwestTransport::default())

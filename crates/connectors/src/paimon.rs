@@ -1,11 +1,13 @@
 //! Paimon tables in a filesystem warehouse. They are opened by path: the crate's catalog would create `default.db` there.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::compute::cast;
+use async_trait::async_trait;
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::empty::EmptyTable;
 use futures::{StreamExt, TryStreamExt};
@@ -14,41 +16,88 @@ use paimon::catalog::Identifier;
 use paimon::io::{FileIOBuilder, FileIOProvider};
 use paimon::table::{IncrementalScanMode, SchemaManager};
 use paimon_datafusion::{PaimonTableProvider, to_datafusion_error};
-use tieout_core::config::Location;
-use tieout_core::{EventTime, Span, WallTime};
+use tieout_core::config::Fields;
+use tieout_core::{Duration, EventTime, Side, WallTime};
 
-use crate::{Error, Result, Table, streamed_table};
+use crate::location::Location;
+use crate::{
+    Commit, Connector, Error, Pinned, ReadSession, Recognized, Result, System, Table, aws, blocking, streamed_table,
+};
+
+pub const SYSTEM: System = System {
+    shared_settings: aws::SETTINGS,
+    recognize,
+    ..System::new("paimon", &["warehouse", "read_only"], read_settings)
+};
+
+fn read_settings(fields: &Fields<'_>, folder: &Path) -> Option<Box<dyn Connector>> {
+    let read_only = fields.optional("read_only").unwrap_or(false);
+    Some(Box::new(Warehouse { location: Location::read(fields, "warehouse", folder)?, read_only }))
+}
+
+fn recognize(address: &str, table: Option<&str>) -> Option<Recognized> {
+    let table =
+        table.filter(|table| Path::new(address).join(table.replacen('.', ".db/", 1)).join("schema").is_dir())?;
+    Some(Recognized { setting: "warehouse", folder: Some(address.into()), table: Some(table.to_owned()) })
+}
+
+struct Warehouse {
+    location: Location,
+    read_only: bool,
+}
+
+/// A version is retained by a tag.
+#[async_trait]
+impl Connector for Warehouse {
+    async fn pin(&self, table: &str, _: &mut ReadSession) -> Result<Box<dyn Pinned>> {
+        let current = Snapshot::open(self, table).await?;
+        let latest = current.table.snapshot_manager().get_latest_snapshot_id().await;
+        Ok(Box::new(match latest.map_err(Error::about(&current.folder))? {
+            Some(id) => current.travel("scan.snapshot-id", id.to_string()).await?,
+            None => current,
+        }))
+    }
+
+    async fn reopen(&self, table: &str, tag: &str) -> Result<Box<dyn Pinned>> {
+        Ok(Box::new(Snapshot::open(self, table).await?.travel("scan.tag-name", tag.to_owned()).await?))
+    }
+
+    async fn release(&self, table: &str, tag: &str) -> Result<()> {
+        let current = Snapshot::open(self, table).await?;
+        current.table.tag_manager().delete(tag).await.map_err(Error::about(&current.folder))
+    }
+}
 
 /// A table at one snapshot, or with none yet.
-pub struct Snapshot {
+struct Snapshot {
     table: paimon::Table,
     folder: PathBuf,
+    may_tag: bool,
 }
 
 impl Snapshot {
     /// The table as it is defined now, pinned to nothing.
-    async fn open(warehouse: &Location, name: &str) -> Result<Self> {
+    async fn open(warehouse: &Warehouse, name: &str) -> Result<Self> {
         let (database, table) = name.split_once('.').unwrap_or(("default", name));
         let relative = format!("{database}.db/{table}");
-        let (folder, builder) = match warehouse {
+        let (folder, builder) = match &warehouse.location {
             Location::Local(root) => {
-                {
-                    // The crate's file access refuses a path with `..` in it.
-                    let whole = root
-                        .canonicalize()
-                        .or_else(|_| std::path::absolute(Path::new(".").join(root)))
-                        .map_err(Error::about(root))?;
-                    (whole.join(relative), FileIOBuilder::new("file"))
-                }
+                // The crate's file access refuses a path with `..` in it.
+                let whole = root
+                    .canonicalize()
+                    .or_else(|_| std::path::absolute(Path::new(".").join(root)))
+                    .map_err(Error::about(root))?;
+                (whole.join(relative), FileIOBuilder::new("file"))
             }
             Location::S3 { bucket, prefix, aws } => {
-                let provider = Arc::new(Bucket(crate::aws::bucket(bucket, aws)?));
+                let provider = Arc::new(Bucket(aws::bucket(bucket, aws)?));
                 (format!("s3://{bucket}/{prefix}{relative}").into(), FileIOBuilder::new("s3").with_provider(provider))
             }
         };
-        let (location, io) = (folder.to_string_lossy().into_owned(), builder.build().map_err(Error::about(&folder))?);
+        let location = folder.to_string_lossy().into_owned();
+        let io = builder.build().map_err(Error::about(&folder))?;
         let missing = || Error::new(format!("there is no Paimon table `{name}` at {location}"));
-        if matches!(warehouse, Location::Local(_))
+        if matches!(warehouse.location, Location::Local(_))
             && !folder.join("schema").try_exists().map_err(Error::about(&folder))?
         {
             return Err(missing());
@@ -65,83 +114,87 @@ impl Snapshot {
         Ok(Self {
             table: paimon::Table::new(io, Identifier::new(database, table), location, (*schema).clone(), None),
             folder,
+            may_tag: !warehouse.read_only,
         })
     }
 
     /// The other way to travel hides a failed look-up, and reads the latest snapshot instead.
     async fn travel(&self, option: &str, value: String) -> Result<Self> {
         let table = self.table.copy_with_time_travel_strict(HashMap::from([(option.to_owned(), value)])).await;
-        Ok(Self { table: table.map_err(Error::about(&self.folder))?, folder: self.folder.clone() })
+        Ok(Self {
+            table: table.map_err(Error::about(&self.folder))?,
+            folder: self.folder.clone(),
+            may_tag: self.may_tag,
+        })
+    }
+}
+
+#[async_trait]
+impl Pinned for Snapshot {
+    fn label(&self) -> String {
+        self.snapshot_id().map_or("no snapshot".into(), |id| format!("snapshot {id}"))
     }
 
-    pub async fn latest(warehouse: &Location, name: &str) -> Result<Self> {
-        let current = Self::open(warehouse, name).await?;
-        match current.table.snapshot_manager().get_latest_snapshot_id().await.map_err(Error::about(&current.folder))? {
-            Some(id) => current.at(id).await,
-            None => Ok(current),
-        }
+    /// The commit's time tells the snapshot from one of the same number in a table that was dropped and made again.
+    fn version(&self) -> Option<String> {
+        let committed_at = self.table.travel_snapshot().map(commit_time);
+        Some(committed_at.map_or_else(|| self.label(), |at| format!("{} of {at}", self.label())))
     }
 
-    pub async fn at(&self, id: i64) -> Result<Self> {
-        self.travel("scan.snapshot-id", id.to_string()).await
-    }
-
-    pub async fn tagged(warehouse: &Location, name: &str, tag: &str) -> Result<Self> {
-        Self::open(warehouse, name).await?.travel("scan.tag-name", tag.to_owned()).await
-    }
-
-    pub fn id(&self) -> Option<i64> {
+    fn snapshot_id(&self) -> Option<i64> {
         self.table.travel_snapshot().map(|snapshot| snapshot.id())
     }
 
-    pub fn committed_at(&self) -> Option<WallTime> {
-        self.table.travel_snapshot().map(commit_time)
-    }
-
     /// Flink's committer writes the least 64-bit value until it has had a watermark; other writers write none.
-    pub(crate) fn is_behind(&self, wanted: EventTime) -> bool {
+    fn is_behind(&self, wanted: EventTime) -> bool {
         let is_below = |millis: i64| EventTime(millis.saturating_mul(1_000)) < wanted;
         self.table.travel_snapshot().is_none_or(|snapshot| snapshot.watermark().is_some_and(is_below))
     }
 
-    /// Whether a filter on time alone would read every file: merging keeps statistics from pruning any.
-    pub(crate) fn needs_partition(&self) -> bool {
-        !self.table.schema().primary_keys().is_empty()
+    /// Merging a primary-key table keeps statistics from pruning any file, so a filter on time alone reads them all.
+    async fn full_scan(&self, side: &Side) -> Result<Option<String>> {
+        let needs_partition = side.partition.is_none() && !self.table.schema().primary_keys().is_empty();
+        Ok(needs_partition.then(|| "a primary-key table needs a `partition`".into()))
     }
 
-    pub fn table(&self) -> Result<Table> {
+    async fn table(&self) -> Result<Table> {
         let provider = PaimonTableProvider::try_new(self.table.clone()).map_err(Error::about(&self.folder))?;
         // With no snapshot to pin, the provider would read whatever is committed next.
-        Ok(if self.id().is_some() { Arc::new(provider) } else { Arc::new(EmptyTable::new(provider.schema())) })
+        Ok(if self.snapshot_id().is_some() { Arc::new(provider) } else { Arc::new(EmptyTable::new(provider.schema())) })
+    }
+
+    fn can_retain(&self) -> bool {
+        self.may_tag && self.snapshot_id().is_some()
     }
 
     /// Keeps this snapshot's files when it expires. Paimon's own committer removes the tag after `retention`, should
     /// tieout not; a day is added, since tag times carry no zone.
-    pub async fn tag(&self, tag: &str, retention: Span) -> Result<()> {
+    async fn retain(&self, tag: &str, retention: Duration) -> Result<()> {
         let snapshot = self.table.travel_snapshot().ok_or_else(|| Error::new("there is no snapshot to tag".into()))?;
-        let seconds = format!("{} s", (retention + Span::days(1)).to_duration().as_secs());
+        let seconds = format!("{} s", (retention + Duration::days(1)).to_std().as_secs());
         let tags = self.table.tag_manager();
-        tags.create_with_retention(tag, snapshot, Some(&seconds)).await.map_err(Error::about(&self.folder))?;
+        let created = tags.create_with_retention(tag, snapshot, Some(&seconds)).await;
+        let advice = "the snapshot could not be tagged; if the account may not write, set `read_only`";
+        created.map_err(|error| Error::about(&self.folder)(error).within(advice))?;
         if self.folder.starts_with("s3:") {
             return Ok(());
         }
         let path = self.folder.join("tag").join(format!("tag-{tag}"));
-        crate::blocking(move || crate::saved::sync(&path)).await
+        // The tag's file, its folder, and the table's folder, which may have just gained that.
+        blocking(move || {
+            path.ancestors().take(3).try_for_each(|part| File::open(part)?.sync_all()).map_err(Error::about(&path))
+        })
+        .await
     }
 
-    pub async fn remove_tag(warehouse: &Location, name: &str, tag: &str) -> Result<()> {
-        let current = Self::open(warehouse, name).await?;
-        current.table.tag_manager().delete(tag).await.map_err(Error::about(&current.folder))
-    }
-
-    /// When snapshot `id` was committed, and the rows that it added or changed. `None` if it has expired.
-    pub async fn commit(&self, id: i64) -> Result<Option<(WallTime, Table)>> {
+    async fn commit(&self, id: i64) -> Result<Option<Commit>> {
         let Ok(snapshot) = self.table.snapshot_manager().get_snapshot(id).await else { return Ok(None) };
         let builder = self.table.new_read_builder();
         let Ok(plan) = builder.new_incremental_scan(IncrementalScanMode::Delta, id - 1, id).plan().await else {
             return Ok(None);
         };
-        let (table, schema) = (self.table.clone(), self.table()?.schema());
+        let table = self.table.clone();
+        let schema = self.table().await?.schema();
         let delta = streamed_table(schema.clone(), move || {
             let batches = table.new_read_builder().new_read().and_then(|read| read.to_incremental_arrow(&plan));
             let schema = schema.clone();
@@ -156,7 +209,7 @@ impl Snapshot {
                 .map(move |batch| conform(batch?))
                 .boxed()
         });
-        Ok(Some((commit_time(&snapshot), delta.map_err(Error::about(&self.folder))?)))
+        Ok(Some(Commit { at: commit_time(&snapshot), rows: delta.map_err(Error::about(&self.folder))? }))
     }
 }
 
@@ -168,7 +221,7 @@ fn commit_time(snapshot: &paimon::spec::Snapshot) -> WallTime {
 #[derive(Debug)]
 struct Bucket(Operator);
 
-#[async_trait::async_trait]
+#[async_trait]
 impl FileIOProvider for Bucket {
     async fn create(&self, path: &str) -> paimon::Result<(Operator, String)> {
         let (bucket, key) = path.split_once("://").and_then(|(_, rest)| rest.split_once('/')).unwrap_or_default();

@@ -12,7 +12,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
 use futures::stream::BoxStream;
 
-use crate::Table;
+use crate::connector::Table;
 
 type Start = dyn Fn() -> BoxStream<'static, Result<RecordBatch>> + Send + Sync;
 

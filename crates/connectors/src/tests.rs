@@ -6,26 +6,24 @@ use std::path::Path;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::prelude::SessionContext;
 use tieout_core::WallTime;
-use tieout_core::config::{Connection, DateOrder, DecimalMark, Location, Spelling, System};
 
-use crate::{Connectors, Pinned};
+use crate::files::{self, DateOrder, DecimalMark, Locale};
+use crate::{Connection, Pinned};
 
 const CLEAN: &str =
     "id,amount,paid_at,note\n007,1234.50,2026-03-14 10:00:00,\"café, \"\"B\"\"\"\n8,-0.25,2026-03-02 15:30:00,\n";
 const CLEAN_ROWS: [&str; 2] = ["007|1234.50|2026-03-14T10:00:00|café, \"B\"", "8|-0.25|2026-03-02T15:30:00|NULL"];
 
-async fn pinned(folder: &Path, table: &str, spelling: Spelling) -> Result<Pinned, String> {
-    let connection = Connection::new(System::Files { location: Location::Local(folder.into()), spelling });
-    Connectors::default()
-        .visit(WallTime(0), connection.timeout)
-        .pin("files", &connection, table)
-        .await
-        .map_err(|error| error.message)
+async fn pinned(folder: &Path, table: &str, locale: Locale) -> Result<Box<dyn Pinned>, String> {
+    let connection = Connection::new(files::in_folder(folder, locale), Default::default());
+    let mut session = connection.session(WallTime(0), tokio::time::Instant::now());
+    connection.connector.pin(table, &mut session).await.map_err(|error| error.message)
 }
 
-async fn rows(pinned: &Pinned) -> Result<Vec<String>, String> {
-    let frame = SessionContext::new().read_table(pinned.table(None).await.map_err(|error| error.message)?).unwrap();
-    let (options, mut rows) = (FormatOptions::default().with_null("NULL"), Vec::new());
+async fn rows(pinned: &dyn Pinned) -> Result<Vec<String>, String> {
+    let frame = SessionContext::new().read_table(pinned.table().await.map_err(|error| error.message)?).unwrap();
+    let options = FormatOptions::default().with_null("NULL");
+    let mut rows = Vec::new();
     for batch in frame.collect().await.map_err(|error| error.to_string())? {
         let columns: Vec<_> =
             batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options).unwrap()).collect();
@@ -37,14 +35,14 @@ async fn rows(pinned: &Pinned) -> Result<Vec<String>, String> {
     Ok(rows)
 }
 
-async fn read_as(name: &str, bytes: impl AsRef<[u8]>, spelling: Spelling) -> Result<Vec<String>, String> {
+async fn read_as(name: &str, bytes: impl AsRef<[u8]>, locale: Locale) -> Result<Vec<String>, String> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join(name), bytes).unwrap();
-    rows(&pinned(folder.path(), name, spelling).await?).await
+    rows(&*pinned(folder.path(), name, locale).await?).await
 }
 
 async fn read(name: &str, bytes: impl AsRef<[u8]>) -> Result<Vec<String>, String> {
-    read_as(name, bytes, Spelling::default()).await
+    read_as(name, bytes, Locale::default()).await
 }
 
 fn gzip(text: &str) -> Vec<u8> {
@@ -91,10 +89,10 @@ async fn what_could_be_read_two_ways_names_the_option_that_settles_it() {
     let decimal_mark = Some(DecimalMark::Comma);
     assert!(read("a.csv", text).await.unwrap_err().contains("`decimal_mark`"));
     assert!(
-        read_as("a.csv", text, Spelling { decimal_mark, date_order: None }).await.unwrap_err().contains("`date_order`")
+        read_as("a.csv", text, Locale { decimal_mark, date_order: None }).await.unwrap_err().contains("`date_order`")
     );
     assert_eq!(
-        read_as("a.csv", text, Spelling { decimal_mark, date_order: Some(DateOrder::DayFirst) }).await.unwrap(),
+        read_as("a.csv", text, Locale { decimal_mark, date_order: Some(DateOrder::DayFirst) }).await.unwrap(),
         ["1.234|2026-03-02"]
     );
 }
@@ -133,12 +131,12 @@ async fn a_pinned_folder_is_read_as_it_was() {
     for (name, text) in [("a.csv", "id\n1\n"), (".b.csv", "id\n2\n"), ("_SUCCESS", "")] {
         std::fs::write(day.join(name), text).unwrap();
     }
-    let before = pinned(folder.path(), "orders", Spelling::default()).await.unwrap();
+    let before = pinned(folder.path(), "orders", Locale::default()).await.unwrap();
     std::fs::rename(day.join(".b.csv"), day.join("a.csv")).unwrap();
-    assert_eq!((rows(&before).await.unwrap(), before.confirm(false).is_ok()), (vec!["1|2026-03-02".to_owned()], true));
+    assert_eq!((rows(&*before).await.unwrap(), before.confirm(false).is_ok()), (vec!["1|2026-03-02".to_owned()], true));
 
-    let after = pinned(folder.path(), "orders", Spelling::default()).await.unwrap();
-    assert_ne!(after.fingerprint(), before.fingerprint());
+    let after = pinned(folder.path(), "orders", Locale::default()).await.unwrap();
+    assert_ne!(after.version(), before.version());
     std::fs::write(day.join("a.csv"), "id\n").unwrap();
     assert!(after.confirm(true).unwrap_err().message.contains("changed while it was being read"));
 }
@@ -186,8 +184,8 @@ async fn no_value_makes_type_inference_panic_or_lose_a_row() {
             (0..100).map(|_| (0..rng.usize(1..12)).map(|_| pieces[rng.usize(..pieces.len())]).collect()).collect();
         let object: serde_json::Map<_, _> =
             values.iter().enumerate().map(|(name, value)| (name.to_string(), value.as_str().into())).collect();
-        let spelling = Spelling { decimal_mark: None, date_order: Some(DateOrder::DayFirst) };
-        let rows = read_as("a.jsonl", serde_json::to_string(&object).unwrap(), spelling).await.unwrap();
+        let locale = Locale { decimal_mark: None, date_order: Some(DateOrder::DayFirst) };
+        let rows = read_as("a.jsonl", serde_json::to_string(&object).unwrap(), locale).await.unwrap();
         assert!(rows.len() == 1 && !rows[0].contains("NULL"), "{values:?}");
     }
 }

@@ -97,6 +97,11 @@ impl Finding {
         }
     }
 
+    /// How the source's `version` compares with the target's.
+    pub fn version_order(&self) -> Option<std::cmp::Ordering> {
+        self.source.as_ref()?.version?.compare(self.target.as_ref()?.version?)
+    }
+
     /// Whether a row is absent with nothing to show that the target has it elsewhere, so that it is late or lost.
     pub fn awaits_landing(&self) -> bool {
         self.kind == Kind::MissingInTarget && !matches!(self.cause, Some(Cause::OtherWindow | Cause::Filtered))
@@ -159,19 +164,54 @@ impl Comparison {
 /// One side as a run read it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DataVersion {
-    /// Equal only while the table is unchanged, such as `snapshot 12`.
+    /// For people, such as `snapshot 12`.
     pub label: String,
     pub snapshot_id: Option<i64>,
     pub kept: Option<Kept>,
     /// For a tag, whose rows are the table's own: the SQL that masked them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub masked_by: Option<String>,
+    #[serde(default, skip_serializing_if = "LeftOut::is_nothing")]
+    pub left_out: LeftOut,
+}
+
+/// The columns that a table had, and that a run's rows lack. The gate needs these so as never to serve them as NULL.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LeftOut {
+    /// The side's `keep` does not ask for these, or the account may not read them.
+    pub not_kept: Vec<String>,
+    /// These were to be kept, but a value could not be read.
+    pub unreadable: Vec<String>,
+    /// The table has still other columns, whose names the system hides from the account.
+    pub has_hidden: bool,
+}
+
+impl LeftOut {
+    pub fn is_nothing(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn contains(&self, column: &str) -> bool {
+        self.not_kept.iter().chain(&self.unreadable).any(|name| name == column)
+    }
 }
 
 /// How a data version outlasts changes to its table.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kept {
+    /// The system itself retains the version, under this name.
     Tag { name: String },
+    /// The rows were written to a file, whose name is relative to the data folder.
     Saved { file: String, bytes: u64, sha256: String },
+}
+
+/// A connector's error for a value that it cannot read. It names the column, so that a run which does not need that column
+/// can go on without it.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct UnreadableValue {
+    pub column: String,
+    pub message: String,
 }

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use crate::comparison::{Cause, Finding, Kind, RowVersion, SeenRow};
+use crate::comparison::{Finding, Kind, RowVersion, SeenRow};
 use crate::verdict::{Landing, Pause, Verdict, loss_due, remedy, verdict};
-use crate::{EventTime, Rule, RuleVersion, Span, WallTime, Window};
+use crate::{Duration, EventTime, Rule, RuleVersion, WallTime, Window};
 
 named_enum! {
     pub enum Resolution { Agreed = "agreed", Landed = "landed", LeftSource = "left_source" }
@@ -56,7 +56,7 @@ pub struct Motion {
     pairs_since: Vec<(u64, WallTime)>,
 }
 
-/// The window's previous look under the same rule.
+/// The window's previous run under the same rule.
 #[derive(Clone, Copy)]
 pub struct Earlier {
     pub at: WallTime,
@@ -65,13 +65,13 @@ pub struct Earlier {
     pub had_same_mask: bool,
 }
 
-/// What is known at one look at a window.
+/// What is known at one run of a window.
 pub struct Evidence<'a> {
     pub rule: &'a Rule,
     pub rule_version: &'a RuleVersion,
     pub window: Window,
     pub run_id: i64,
-    /// When the look began, before either side was read.
+    /// When the run began, before either side was read.
     pub at: WallTime,
     pub earlier: Option<Earlier>,
     pub sealing_watermark: Option<EventTime>,
@@ -81,7 +81,7 @@ pub struct Evidence<'a> {
     pub landed_via: Option<LandedVia>,
 }
 
-/// A window's differences after a look, and which of them changed.
+/// A window's differences after a run, and which of them changed.
 pub struct Tracked {
     pub differences: Vec<Difference>,
     pub changed: Vec<usize>,
@@ -131,7 +131,7 @@ impl Difference {
         difference
     }
 
-    /// The key differs now, and did not at the last look. If there was one, a side has changed since.
+    /// The key differs now, and did not at the last run. If there was one, a side has changed since.
     fn open(&mut self, finding: Finding, evidence: &Evidence<'_>) {
         self.appeared_at = evidence.earlier.map(|_| evidence.at);
         self.motion = Motion {
@@ -140,11 +140,13 @@ impl Difference {
             source_still_since: evidence.at,
             pairs_since: finding.value_pairs.iter().map(|pair| (*pair, evidence.at)).collect(),
         };
-        (self.finding, self.resolved_at, self.resolution) = (finding, None, None);
+        self.finding = finding;
+        self.resolved_at = None;
+        self.resolution = None;
         // The key agreed then. What matters is whether the target's row is still the one that did.
         let is_from_before = |earlier: Earlier| {
             let version = self.finding.target.as_ref().and_then(|row| row.version);
-            self.version_order() == Some(Ordering::Greater)
+            self.finding.version_order() == Some(Ordering::Greater)
                 && matches!(version, Some(RowVersion::Time(at)) if at < earlier.at)
         };
         self.agreed_before = evidence
@@ -152,7 +154,7 @@ impl Difference {
             .is_some_and(|earlier| earlier.had_same_target || earlier.had_same_source_keys && is_from_before(earlier));
     }
 
-    /// The key differed at the last look, and still does.
+    /// The key differed at the last run, and still does.
     fn continues(&mut self, finding: Finding, evidence: &Evidence<'_>) {
         let digest = |row: &Option<SeenRow>| row.as_ref().map(|row| row.digest);
         // Digests made under another rule or mask cover other values, so a difference between them is no change.
@@ -164,7 +166,8 @@ impl Difference {
                 self.motion.source_still_since = evidence.at;
             }
             if digest(&finding.target) != digest(&self.finding.target) {
-                (self.motion.target_still_since, self.agreed_before) = (evidence.at, false);
+                self.motion.target_still_since = evidence.at;
+                self.agreed_before = false;
             }
         }
         let since = |pair: u64| {
@@ -194,7 +197,7 @@ impl Difference {
         {
             return false;
         }
-        if self.version_order() == Some(Ordering::Less) {
+        if self.finding.version_order() == Some(Ordering::Less) {
             return is_recent(self.motion.source_still_since);
         }
         let changed_at = match self.finding.source.as_ref().and_then(|row| row.version) {
@@ -206,16 +209,7 @@ impl Difference {
             && is_recent(self.motion.target_still_since)
     }
 
-    /// The source's version against the target's.
-    fn version_order(&self) -> Option<Ordering> {
-        self.finding.source.as_ref()?.version?.compare(self.finding.target.as_ref()?.version?)
-    }
-
     fn judge(&mut self, evidence: &Evidence<'_>) {
-        let is_stale = self.finding.kind == Kind::ValueMismatch && self.version_order() == Some(Ordering::Greater);
-        if is_stale && self.finding.cause.is_none() {
-            self.finding.cause = Some(Cause::Stale);
-        }
         self.in_flight = self.is_in_flight(evidence);
         self.agreed_before &= self.in_flight;
         if self.loss_due(evidence).is_some_and(|due| evidence.at >= due) {
@@ -223,7 +217,8 @@ impl Difference {
         }
         let is_absent = self.is_open() && self.finding.awaits_landing();
         if is_absent {
-            (self.landing, self.landed_via) = (None, None);
+            self.landing = None;
+            self.landed_via = None;
         }
         self.sealing_watermark = evidence.sealing_watermark;
         let was_missing = is_absent || self.landing.is_some() || self.lost_at.is_some();
@@ -235,7 +230,7 @@ impl Difference {
         verdict(self.landing.map(|landing| landing.at), self.sealing_watermark, self.lost_at.is_some())
     }
 
-    pub fn lateness(&self) -> Option<Span> {
+    pub fn lateness(&self) -> Option<Duration> {
         Some(self.landing?.at - self.sealing_watermark?.on_the_clock())
     }
 }
@@ -257,7 +252,7 @@ pub fn identify(findings: Vec<Finding>) -> impl Iterator<Item = (String, Finding
     })
 }
 
-/// Brings a window's differences up to date. `findings` is `None` when the look found both sides unchanged. `landings`
+/// Brings a window's differences up to date. `findings` is `None` when the run found both sides unchanged. `landings`
 /// has each key that was awaited and that the target now holds.
 pub fn track(
     earlier: Vec<Difference>,

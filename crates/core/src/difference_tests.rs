@@ -1,10 +1,12 @@
 use super::*;
+use crate::cause::{KeyEvidence, explain};
+use crate::comparison::Cause;
 use crate::verdict::LandedBasis;
 
 const END: i64 = 1_000;
 
 fn seconds(n: i64) -> WallTime {
-    WallTime(Span::seconds(n).0)
+    WallTime(Duration::seconds(n).0)
 }
 
 /// A window that ends at `END`, with a deadline of 120 s and a `loss_after` of 1,800 s.
@@ -15,7 +17,7 @@ struct Story {
 }
 
 impl Story {
-    fn look(&mut self, at: i64, finding: Option<Finding>, landed_at: Option<i64>) -> &Difference {
+    fn run(&mut self, at: i64, finding: Option<Finding>, landed_at: Option<i64>) -> &Difference {
         let evidence = Evidence {
             rule: &Rule::default(),
             rule_version: &RuleVersion("r".into()),
@@ -49,20 +51,23 @@ fn missing() -> Option<Finding> {
 
 fn mismatch(source_version: i64, target_version: i64) -> Option<Finding> {
     let row = |at: i64| Some(SeenRow { digest: at as u64, version: Some(RowVersion::Time(seconds(at))), json: None });
-    Some(Finding {
+    let mut finding = Finding {
         source: row(source_version),
         target: row(target_version),
         ..Finding::new(Some("k".into()), Kind::ValueMismatch)
-    })
+    };
+    let window = Window { start: EventTime(0), end: seconds(END).as_event_time() };
+    explain(&mut finding, KeyEvidence::default(), &Rule::default(), window);
+    Some(finding)
 }
 
 #[test]
 fn a_loss_is_final_and_says_how_it_was_resolved() {
     for (landed_at, resolution) in [(Some(5_000), Resolution::Landed), (None, Resolution::LeftSource)] {
         let mut story = Story::default();
-        assert_eq!(story.look(END + 1_919, missing(), None).verdict, Some(Verdict::Awaited));
-        assert_eq!(story.look(END + 1_920, missing(), None).verdict, Some(Verdict::GenuineLoss));
-        let resolved = story.look(6_000, None, landed_at);
+        assert_eq!(story.run(END + 1_919, missing(), None).verdict, Some(Verdict::Awaited));
+        assert_eq!(story.run(END + 1_920, missing(), None).verdict, Some(Verdict::GenuineLoss));
+        let resolved = story.run(6_000, None, landed_at);
         assert_eq!((resolved.verdict, resolved.resolution), (Some(Verdict::GenuineLoss), Some(resolution)));
         assert_eq!(resolved.landed_via, landed_at.map(|_| LandedVia::Resync));
     }
@@ -71,24 +76,25 @@ fn a_loss_is_final_and_says_how_it_was_resolved() {
 #[test]
 fn a_row_that_the_target_has_elsewhere_is_never_lost() {
     let elsewhere = missing().map(|finding| Finding { cause: Some(Cause::OtherWindow), ..finding });
-    assert_eq!(Story::default().look(99_999, elsewhere, None).verdict, None);
+    assert_eq!(Story::default().run(99_999, elsewhere, None).verdict, None);
 }
 
 #[test]
 fn a_change_is_in_flight_for_one_deadline_and_then_stale() {
     let mut story = Story::default();
-    assert!(!story.look(2_119, mismatch(2_000, 500), None).blocks());
-    let stale = story.look(2_120, mismatch(2_000, 500), None);
+    assert!(!story.run(2_119, mismatch(2_000, 500), None).blocks());
+    let stale = story.run(2_120, mismatch(2_000, 500), None);
     assert_eq!((stale.blocks(), stale.finding.cause), (true, Some(Cause::Stale)));
-    assert!(Story::default().look(END + 1, mismatch(END - 1, 500), None).blocks());
+    assert!(Story::default().run(END + 1, mismatch(END - 1, 500), None).blocks());
 }
 
 #[test]
 fn a_source_that_keeps_changing_does_not_hide_a_target_that_has_stopped() {
-    let (mut following, mut stopped) = (Story::default(), Story::default());
+    let mut following = Story::default();
+    let mut stopped = Story::default();
     for at in (2_000..2_400).step_by(50) {
-        assert!(!following.look(at, mismatch(at, at - 1), None).blocks());
-        assert_eq!(stopped.look(at, mismatch(at, 500), None).blocks(), at >= 2_120);
+        assert!(!following.run(at, mismatch(at, at - 1), None).blocks());
+        assert_eq!(stopped.run(at, mismatch(at, 500), None).blocks(), at >= 2_120);
     }
 }
 
@@ -98,7 +104,7 @@ fn a_change_to_one_column_does_not_excuse_another_that_stays_wrong() {
         |at| mismatch(at, at - 1).map(|finding| Finding { value_pairs: vec![7, at as u64], ..finding });
     let mut story = Story::default();
     for at in (2_000..2_400).step_by(50) {
-        assert_eq!(story.look(at, with_wrong_amount(at), None).blocks(), at >= 2_120);
+        assert_eq!(story.run(at, with_wrong_amount(at), None).blocks(), at >= 2_120);
     }
 }
 
@@ -106,9 +112,9 @@ fn a_change_to_one_column_does_not_excuse_another_that_stays_wrong() {
 fn only_a_target_row_that_has_not_moved_counts_as_having_agreed() {
     let agreed_before = |later: Option<Finding>| {
         let mut story = Story::default();
-        story.look(1_500, missing(), None);
-        story.look(1_600, None, Some(1_550));
-        story.look(2_001, later, None).agreed_before
+        story.run(1_500, missing(), None);
+        story.run(1_600, None, Some(1_550));
+        story.run(2_001, later, None).agreed_before
     };
     assert_eq!(
         [mismatch(2_000, 500), mismatch(500, 2_000), mismatch(2_001, 2_000)].map(agreed_before),

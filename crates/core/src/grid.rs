@@ -4,9 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{EventTime, Span, Zone};
+use crate::{Duration, EventTime, Zone};
 
-const INSTANT: Span = Span(1);
+const INSTANT: Duration = Duration(1);
 
 /// `[start, end)` in business time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -20,7 +20,7 @@ impl Window {
         self.start <= time && time < self.end
     }
 
-    pub fn widened(self, by: Span) -> Self {
+    pub fn widened(self, by: Duration) -> Self {
         Self { start: self.start - by, end: self.end + by }
     }
 
@@ -32,8 +32,8 @@ impl Window {
     /// "10:00–10:05" as people in `zone` would say it, with seconds or dates only where they matter.
     pub fn label(self, zone: Zone) -> String {
         let format = match self.end - self.start {
-            length if length >= Span::hours(12) => "%Y-%m-%d %H:%M",
-            _ if [self.start, self.end].iter().any(|time| time.0 % Span::minutes(1).0 != 0) => "%H:%M:%S",
+            length if length >= Duration::hours(12) => "%Y-%m-%d %H:%M",
+            _ if [self.start, self.end].iter().any(|time| time.0 % Duration::minutes(1).0 != 0) => "%H:%M:%S",
             _ => "%H:%M",
         };
         format!("{}–{}", zone.local(self.start).format(format), zone.local(self.end).format(format))
@@ -49,7 +49,7 @@ impl fmt::Display for Window {
 /// Cuts time into windows with no gap or overlap, whatever the clocks do.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grid {
-    pub size: Span,
+    pub size: Duration,
     /// Boundaries fall where this zone's clocks show a multiple of `size`.
     pub zone: Zone,
     /// Zones in which a side keeps local times. Such a side cannot tell the two passes through a

@@ -25,7 +25,7 @@ fn windows_tile_time_in_any_zone_across_any_change_of_the_clocks() {
             for local_zones in [vec![], vec![zone.parse().unwrap()]] {
                 let grid = Grid { local_zones, ..grid(size, zone) };
                 for _ in 0..20 {
-                    let time = at(change) + Span(rng.i64(-3..3) * rng.i64(0..grid.size.0));
+                    let time = at(change) + Duration(rng.i64(-3..3) * rng.i64(0..grid.size.0));
                     let window = grid.window_at(time);
                     assert!(window.contains(time), "{grid:?} at {time}");
                     let edges = [window.start, window.end - INSTANT].map(|edge| grid.window_at(edge));

@@ -1,13 +1,14 @@
 //! Rules, windows and verdicts. Nothing here does I/O or reads a clock: times and findings go in,
 //! states and decisions come out.
 //!
-//! The serde forms of these types are what the ledger stores, so a field is never renamed, and a
-//! new one needs a default.
+//! The serde forms of these types are what the ledger stores, so a field keeps its stored name for ever
+//! (`#[serde(rename)]` where the code calls it something else), and a new field needs a default.
 
 #[macro_use]
 mod names;
 
 pub mod amount;
+pub mod cause;
 pub mod clock;
 pub mod comparison;
 pub mod config;
@@ -18,6 +19,7 @@ pub mod lifecycle;
 #[cfg(test)]
 mod parser_tests;
 pub mod partition;
+mod per_side;
 pub mod progress;
 pub mod rule;
 pub mod summary;
@@ -27,5 +29,6 @@ pub mod verdict;
 pub use amount::Amount;
 pub use grid::{Grid, Window};
 pub use names::{nearest, unknown_name};
-pub use rule::{Rule, RuleVersion, Side, SideName};
-pub use time::{EventTime, Span, WallTime, Zone};
+pub use per_side::{PerSide, SideName};
+pub use rule::{Rule, RuleVersion, Side};
+pub use time::{Duration, EventTime, WallTime, Zone};

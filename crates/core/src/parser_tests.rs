@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use crate::config::ByteSize;
 use crate::rule::{Sample, Tolerance};
-use crate::{Amount, EventTime, Rule, Side, Span, Window, Zone, partition};
+use crate::{Amount, Duration, EventTime, Rule, Side, Window, Zone, partition};
 
 const SEEDS: u64 = 3_000;
 
@@ -34,18 +34,18 @@ fn amount(rng: &mut Rng) -> Amount {
     Amount { units: rng.i128(..) >> rng.u32(2..128), scale: rng.u8(..=38) }
 }
 
-fn span(rng: &mut Rng) -> Span {
-    Span(rng.i64(0..36_000) * [1, 1_000, 1_000_000, 86_400_000_000][rng.usize(..4)])
+fn duration(rng: &mut Rng) -> Duration {
+    Duration(rng.i64(0..36_000) * [1, 1_000, 1_000_000, 86_400_000_000][rng.usize(..4)])
 }
 
 #[test]
 fn what_is_written_is_read_back() {
     reads_back(amount);
-    reads_back(span);
+    reads_back(duration);
     reads_back(|rng| EventTime(rng.i64(-62_000_000_000_000_000..253_000_000_000_000_000)));
     reads_back(|rng| Sample(rng.u32(1..1_000_000)));
     reads_back(|rng| match rng.bool() {
-        true => Tolerance::Time(span(rng)),
+        true => Tolerance::Time(duration(rng)),
         false => Tolerance::Amount(Amount { units: rng.i128(0..1 << 100), ..amount(rng) }.normalized()),
     });
 }
@@ -54,8 +54,8 @@ fn what_is_written_is_read_back() {
 fn a_size_is_its_number_times_its_unit() {
     for seed in 0..SEEDS {
         let rng = &mut Rng::with_seed(seed);
-        let (number, (unit, bytes)) =
-            (rng.u64(..1 << 20), [("", 1), ("kB", 1_000), (" MiB", 1 << 20), ("g", 1 << 30)][rng.usize(..4)]);
+        let number = rng.u64(..1 << 20);
+        let (unit, bytes) = [("", 1), ("kB", 1_000), (" MiB", 1 << 20), ("g", 1 << 30)][rng.usize(..4)];
         assert_eq!(format!("{number}.5{unit}").parse(), Ok(ByteSize(number * bytes + bytes / 2)));
         assert!(noise(rng).parse::<ByteSize>().err().is_none_or(|why| why.contains("is not a size")));
     }
@@ -67,10 +67,11 @@ fn a_partition_template_names_the_partition_of_every_moment_in_its_range() {
         ["UTC", "Asia/Kathmandu", "America/New_York", "Australia/Lord_Howe"].map(|name| name.parse::<Zone>().unwrap());
     for seed in 0..SEEDS / 10 {
         let rng = &mut Rng::with_seed(seed);
-        let start = EventTime(1_767_225_600_000_000 + rng.i64(0..Span::days(365).0));
-        let (range, zone) = (Window { start, end: start + Span(rng.i64(1..Span::days(2).0)) }, zones[rng.usize(..4)]);
+        let start = EventTime(1_767_225_600_000_000 + rng.i64(0..Duration::days(365).0));
+        let range = Window { start, end: start + Duration(rng.i64(1..Duration::days(2).0)) };
+        let zone = zones[rng.usize(..4)];
         let named = partition::expand("h = {window_start:%Y%m%d%H}", range, zone).unwrap();
-        for moment in [range.start, range.end - Span(1), EventTime(rng.i64(range.start.0..range.end.0))] {
+        for moment in [range.start, range.end - Duration(1), EventTime(rng.i64(range.start.0..range.end.0))] {
             assert!(named.contains(&format!("h = {}", zone.local(moment).format("%Y%m%d%H"))), "seed {seed}");
         }
         let template = noise(rng);

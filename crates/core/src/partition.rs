@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use chrono::NaiveDateTime;
 
-use crate::{Span, Window, Zone};
+use crate::{Duration, Window, Zone};
 
 const PLACEHOLDER: &str = "{window_start:";
 const MAX_PARTITIONS: usize = 10_000;
@@ -15,13 +15,13 @@ const MAX_STEPS: i64 = 1_000_000;
 pub fn expand(template: &str, range: Window, zone: Zone) -> Result<Vec<String>, String> {
     // Every zone's offset, and every change of it, is a multiple of a quarter of an hour.
     let by_minute = ["%M", "%-M", "%R"].iter().any(|field| template.contains(field));
-    let step = Span::minutes(if by_minute { 1 } else { 15 });
+    let step = Duration::minutes(if by_minute { 1 } else { 15 });
     let too_many = || format!("the range {range} touches more than {MAX_PARTITIONS} partitions");
     if (range.end - range.start).0 / step.0 > MAX_STEPS {
         return Err(too_many());
     }
     let mut conditions = BTreeSet::new();
-    let mut time = range.start - Span(range.start.0.rem_euclid(step.0));
+    let mut time = range.start - Duration(range.start.0.rem_euclid(step.0));
     while time < range.end {
         conditions.insert(render(template, zone.local(time))?);
         if conditions.len() > MAX_PARTITIONS {

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{EventTime, Rule, Span, WallTime, Window};
+use crate::{Duration, EventTime, Rule, WallTime, Window};
 
 /// A drained partition that falls silent for this long, while others report, has been removed from the source.
-const FORGOTTEN_AFTER: Span = Span::hours(1);
+const FORGOTTEN_AFTER: Duration = Duration::hours(1);
 
 /// The latest report on one source partition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,7 +100,7 @@ impl SourceProgress {
         let deadline = window.end.on_the_clock() + rule.deadline;
         let mut holds = self.partitions().filter(|report| report.has_backlog()).filter_map(|report| {
             let name = &report.source_partition;
-            let is_behind = report.watermark.is_some_and(|watermark| watermark + Span::millis(1) < window.end);
+            let is_behind = report.watermark.is_some_and(|watermark| watermark + Duration::millis(1) < window.end);
             match report.stalled_since(now, rule) {
                 // A stall that began after the deadline cannot hold this window's rows, unless the watermark says so.
                 Some(since) if is_behind || since < deadline => {

@@ -7,15 +7,11 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{Amount, Grid, Span, Window, Zone};
+use crate::{Amount, Duration, Grid, SideName, Window, Zone};
 
-pub const DEFAULT_LOSS_AFTER: Span = Span::minutes(30);
-pub const DEFAULT_LOOKAROUND: Span = Span::days(1);
+pub const DEFAULT_LOSS_AFTER: Duration = Duration::minutes(30);
+pub const DEFAULT_LOOKAROUND: Duration = Duration::days(1);
 pub const DEFAULT_DELETES: [&str; 4] = ["-d", "-u", "d", "delete"];
-
-named_enum! {
-    pub enum SideName { Source = "source", Target = "target" }
-}
 
 named_enum! {
     pub enum ClosedBy { Flink = "flink", Clock = "clock" }
@@ -26,7 +22,7 @@ named_enum! {
 #[serde(rename_all = "snake_case")]
 pub enum Tolerance {
     Amount(Amount),
-    Time(Span),
+    Time(Duration),
 }
 
 impl FromStr for Tolerance {
@@ -35,7 +31,7 @@ impl FromStr for Tolerance {
     fn from_str(text: &str) -> Result<Self, String> {
         match (text.parse::<Amount>(), text.parse()) {
             (Ok(amount), _) if amount.units >= 0 => Ok(Self::Amount(amount.normalized())),
-            (_, Ok(span)) => Ok(Self::Time(span)),
+            (_, Ok(duration)) => Ok(Self::Time(duration)),
             _ => Err(format!("`{text}` is not a tolerance; write an amount like 0.01, or a duration like 2s")),
         }
     }
@@ -45,7 +41,7 @@ impl fmt::Display for Tolerance {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Amount(amount) => amount.fmt(f),
-            Self::Time(span) => span.fmt(f),
+            Self::Time(duration) => duration.fmt(f),
         }
     }
 }
@@ -110,11 +106,11 @@ pub struct Side {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Rule {
-    pub window: Span,
+    pub window: Duration,
     pub timezone: Zone,
-    pub deadline: Span,
-    pub settle: Span,
-    pub loss_after: Span,
+    pub deadline: Duration,
+    pub settle: Duration,
+    pub loss_after: Duration,
     pub closed_by: ClosedBy,
     pub key: Vec<String>,
     pub compare: Option<Vec<String>>,
@@ -124,7 +120,7 @@ pub struct Rule {
     pub trim: Vec<String>,
     pub ignore_case: Vec<String>,
     pub sample: Option<Sample>,
-    pub lookaround: Span,
+    pub lookaround: Duration,
     pub source: Side,
     pub target: Side,
 }
@@ -132,10 +128,10 @@ pub struct Rule {
 impl Default for Rule {
     fn default() -> Self {
         Self {
-            window: Span::minutes(5),
+            window: Duration::minutes(5),
             timezone: Zone::UTC,
-            deadline: Span::minutes(2),
-            settle: Span::ZERO,
+            deadline: Duration::minutes(2),
+            settle: Duration::ZERO,
             loss_after: DEFAULT_LOSS_AFTER,
             closed_by: ClosedBy::Flink,
             key: Vec::new(),
@@ -182,7 +178,7 @@ impl Rule {
         text.value("window", self.window);
         text.unless_default("timezone", self.timezone, Zone::UTC);
         text.value("deadline", self.deadline);
-        text.unless_default("settle", self.settle, Span::ZERO);
+        text.unless_default("settle", self.settle, Duration::ZERO);
         text.unless_default("loss_after", self.loss_after, DEFAULT_LOSS_AFTER);
         text.unless_default("closed_by", self.closed_by, ClosedBy::Flink);
         text.list("key", &self.key);
@@ -196,8 +192,8 @@ impl Rule {
         text.list("ignore_case", &self.ignore_case);
         text.optional("sample", self.sample);
         text.unless_default("lookaround", self.lookaround, DEFAULT_LOOKAROUND);
-        for name in SideName::ALL {
-            text.side(*name, self.side(*name));
+        for name in SideName::BOTH {
+            text.side(name, self.side(name));
         }
         text.written
     }

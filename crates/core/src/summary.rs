@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::comparison::{Cause, Comparison, Kind};
 use crate::difference::Difference;
 use crate::verdict::Verdict;
-use crate::{Amount, Rule};
+use crate::{Amount, Rule, cause};
 
 /// "channel wechat is missing 3 orders, amount 412.50 (2 awaited, 1 rejected by status_known)"
 pub fn describe(rule: &Rule, comparison: &Comparison, differences: &[&Difference]) -> String {
@@ -97,8 +97,7 @@ fn explanation(difference: &Difference) -> Option<String> {
     let finding = &difference.finding;
     Some(match (finding.cause, difference.verdict) {
         (Some(Cause::Rejected), _) => {
-            let rule = finding.evidence.as_deref().and_then(|evidence| evidence.split(" (").next());
-            format!("rejected by {}", rule.unwrap_or("the job"))
+            format!("rejected by {}", cause::rejecting_rule(finding).unwrap_or("the job"))
         }
         (Some(Cause::OtherWindow), _) => "in another window".into(),
         (Some(cause), _) => cause.to_string(),
@@ -106,9 +105,4 @@ fn explanation(difference: &Difference) -> Option<String> {
         (None, Some(Verdict::GenuineLoss)) if finding.awaits_landing() => "lost".into(),
         (None, _) => return None,
     })
-}
-
-/// The `evidence` of a rejected row, which starts with the name of the job's rule.
-pub fn rejection(rule: &str, rule_version: &str, reason: &str) -> String {
-    format!("{rule} (version {rule_version}): {reason}")
 }

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::ops::{Add, Div, Mul, Sub};
 use std::str::FromStr;
-use std::time::Duration;
 
 use chrono::{DateTime, NaiveDateTime, Offset, SecondsFormat, TimeZone, Utc};
 use chrono_tz::Tz;
@@ -14,9 +13,9 @@ pub const ZERO_DATE_SECONDS: i64 = -719_529 * 86_400;
 
 /// A length of time, in microseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Span(pub i64);
+pub struct Duration(pub i64);
 
-impl Span {
+impl Duration {
     pub const ZERO: Self = Self(0);
 
     pub const fn millis(n: i64) -> Self {
@@ -40,12 +39,12 @@ impl Span {
     }
 
     /// A negative span is no time at all.
-    pub fn to_duration(self) -> Duration {
-        Duration::from_micros(self.0.max(0).unsigned_abs())
+    pub fn to_std(self) -> std::time::Duration {
+        std::time::Duration::from_micros(self.0.max(0).unsigned_abs())
     }
 }
 
-impl FromStr for Span {
+impl FromStr for Duration {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -58,12 +57,12 @@ impl FromStr for Span {
         i64::try_from(duration.as_micros())
             .ok()
             .map(Self)
-            .filter(|span| *span <= Self::days(36_600))
+            .filter(|duration| *duration <= Self::days(36_600))
             .ok_or_else(|| format!("`{text}` is longer than 100 years"))
     }
 }
 
-impl fmt::Display for Span {
+impl fmt::Display for Duration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let units = [("d", Self::days(1)), ("h", Self::hours(1)), ("m", Self::minutes(1)), ("s", Self::seconds(1))];
         match units.into_iter().chain([("ms", Self::millis(1))]).find(|(_, unit)| self.0 % unit.0 == 0) {
@@ -74,7 +73,7 @@ impl fmt::Display for Span {
     }
 }
 
-impl Add for Span {
+impl Add for Duration {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
@@ -82,7 +81,7 @@ impl Add for Span {
     }
 }
 
-impl Sub for Span {
+impl Sub for Duration {
     type Output = Self;
 
     fn sub(self, other: Self) -> Self {
@@ -90,7 +89,7 @@ impl Sub for Span {
     }
 }
 
-impl Mul<i64> for Span {
+impl Mul<i64> for Duration {
     type Output = Self;
 
     fn mul(self, times: i64) -> Self {
@@ -98,7 +97,7 @@ impl Mul<i64> for Span {
     }
 }
 
-impl Div<i64> for Span {
+impl Div<i64> for Duration {
     type Output = Self;
 
     fn div(self, parts: i64) -> Self {
@@ -119,27 +118,27 @@ macro_rules! instant {
             }
         }
 
-        impl Add<Span> for $name {
+        impl Add<Duration> for $name {
             type Output = Self;
 
-            fn add(self, span: Span) -> Self {
-                Self(self.0.saturating_add(span.0))
+            fn add(self, duration: Duration) -> Self {
+                Self(self.0.saturating_add(duration.0))
             }
         }
 
-        impl Sub<Span> for $name {
+        impl Sub<Duration> for $name {
             type Output = Self;
 
-            fn sub(self, span: Span) -> Self {
-                Self(self.0.saturating_sub(span.0))
+            fn sub(self, duration: Duration) -> Self {
+                Self(self.0.saturating_sub(duration.0))
             }
         }
 
         impl Sub for $name {
-            type Output = Span;
+            type Output = Duration;
 
-            fn sub(self, earlier: Self) -> Span {
-                Span(self.0.saturating_sub(earlier.0))
+            fn sub(self, earlier: Self) -> Duration {
+                Duration(self.0.saturating_sub(earlier.0))
             }
         }
 
@@ -201,8 +200,8 @@ pub struct Zone(pub Tz);
 impl Zone {
     pub const UTC: Self = Self(Tz::UTC);
 
-    pub fn offset_at(self, time: EventTime) -> Span {
-        Span::seconds(self.0.offset_from_utc_datetime(&time.utc().naive_utc()).fix().local_minus_utc().into())
+    pub fn offset_at(self, time: EventTime) -> Duration {
+        Duration::seconds(self.0.offset_from_utc_datetime(&time.utc().naive_utc()).fix().local_minus_utc().into())
     }
 
     /// What a clock in this zone shows at `time`.
@@ -222,13 +221,13 @@ impl Zone {
             return EventTime(time.timestamp_micros());
         }
         let near = EventTime(local.and_utc().timestamp_micros());
-        self.transition(near - Span::days(1), near + Span::days(1)) - Span(1)
+        self.transition(near - Duration::days(1), near + Duration::days(1)) - Duration(1)
     }
 
     /// The first instant after `before` with another offset than its own, given that `after` has one.
     pub(crate) fn transition(self, mut before: EventTime, mut after: EventTime) -> EventTime {
         let offset = self.offset_at(before);
-        while after - before > Span(1) {
+        while after - before > Duration(1) {
             let middle = before + (after - before) / 2;
             if self.offset_at(middle) == offset { before = middle } else { after = middle }
         }

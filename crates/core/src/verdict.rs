@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::comparison::Cause;
-use crate::{EventTime, Span, WallTime};
+use crate::{Duration, EventTime, WallTime};
 
 named_enum! {
     pub enum Verdict {
@@ -36,7 +36,7 @@ pub fn verdict(landed_at: Option<WallTime>, sealing_watermark: Option<EventTime>
 }
 
 /// What to do about a difference. A cause's remedy outranks the verdict's.
-pub fn remedy(cause: Option<Cause>, verdict: Option<Verdict>, lateness: Option<Span>) -> Option<String> {
+pub fn remedy(cause: Option<Cause>, verdict: Option<Verdict>, lateness: Option<Duration>) -> Option<String> {
     Some(match (cause, verdict) {
         (Some(Cause::Rejected), _) => "fix what the job rejected, and replay it from its source offset".into(),
         (Some(Cause::OtherWindow), _) => "align the two sides' time columns".into(),
@@ -44,7 +44,7 @@ pub fn remedy(cause: Option<Cause>, verdict: Option<Verdict>, lateness: Option<S
         (Some(Cause::Stale), _) => "re-sync this key".into(),
         (None, Some(Verdict::Awaited)) => "wait".into(),
         (None, Some(Verdict::Phantom)) => {
-            let wait = Span::millis((lateness?.0 + 999) / 1_000);
+            let wait = Duration::millis((lateness?.0 + 999) / 1_000);
             format!("it was late: a wait of {wait} past the sealing watermark would have covered it")
         }
         (None, Some(Verdict::DelayedWrite)) => "it was written in time but not visible: look at the sink's lag".into(),
@@ -63,10 +63,11 @@ pub struct Pause {
 
 /// When `loss_after` has run out, counting from `start` and skipping `pauses`, which are in order. `None` while a
 /// pause that began before then still lasts.
-pub fn loss_due(start: WallTime, loss_after: Span, pauses: &[Pause]) -> Option<WallTime> {
-    let (mut counted_to, mut left) = (start, loss_after);
+pub fn loss_due(start: WallTime, loss_after: Duration, pauses: &[Pause]) -> Option<WallTime> {
+    let mut counted_to = start;
+    let mut left = loss_after;
     for pause in pauses {
-        let running = (pause.from - counted_to).max(Span::ZERO);
+        let running = (pause.from - counted_to).max(Duration::ZERO);
         if running > left {
             break;
         }

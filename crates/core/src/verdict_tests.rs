@@ -1,7 +1,7 @@
 use super::*;
 
 fn millis(n: i64) -> WallTime {
-    WallTime(Span::millis(n).0)
+    WallTime(Duration::millis(n).0)
 }
 
 #[test]
@@ -20,7 +20,7 @@ fn a_loss_stays_a_loss_when_the_row_lands() {
 
 #[test]
 fn a_cause_s_remedy_outranks_the_verdict_s() {
-    let remedy = |cause| remedy(cause, Some(Verdict::Phantom), Some(Span(1_200_001))).unwrap();
+    let remedy = |cause| remedy(cause, Some(Verdict::Phantom), Some(Duration(1_200_001))).unwrap();
     assert!(remedy(None).contains("a wait of 1201ms"));
     assert!(remedy(Some(Cause::Rejected)).contains("replay it"));
 }
@@ -28,7 +28,7 @@ fn a_cause_s_remedy_outranks_the_verdict_s() {
 #[test]
 fn pauses_do_not_count_toward_a_loss() {
     let pause = |from, to: Option<i64>| Pause { from: millis(from), to: to.map(millis), why: String::new() };
-    let due = |pauses: &[Pause]| loss_due(millis(100), Span::millis(50), pauses);
+    let due = |pauses: &[Pause]| loss_due(millis(100), Duration::millis(50), pauses);
     assert_eq!(due(&[]), Some(millis(150)));
     assert_eq!(due(&[pause(0, Some(90))]), Some(millis(150)));
     assert_eq!(due(&[pause(0, Some(120)), pause(130, Some(500))]), Some(millis(540)));

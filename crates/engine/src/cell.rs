@@ -106,7 +106,8 @@ impl Class {
                 None => format!("{days} days after 1970"),
             },
             (Self::Timestamp { unit, is_zoned }, Cell::Number(ticks)) => {
-                let (ticks, per_second) = (ticks as i64, per_second(unit));
+                let ticks = ticks as i64;
+                let per_second = per_second(unit);
                 if ticks.div_euclid(per_second) == ZERO_DATE_SECONDS {
                     return Some("0000-00-00 00:00:00".into());
                 }

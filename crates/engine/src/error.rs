@@ -1,5 +1,6 @@
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
+use tieout_core::comparison::UnreadableValue;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -11,6 +12,9 @@ pub enum Error {
     /// A side's data is at fault.
     #[error("{0}")]
     Data(String),
+    /// A value of one column is at fault, and the side's other columns may be fine.
+    #[error(transparent)]
+    Unreadable(UnreadableValue),
     /// A side could not be reached, or gave up.
     #[error("{0}")]
     Unavailable(String),
@@ -30,6 +34,9 @@ impl From<DataFusionError> for Error {
         match error.find_root() {
             DataFusionError::ResourcesExhausted(why) => Self::Exhausted(format!("too little memory or disk: {why}")),
             DataFusionError::IoError(why) => Self::Unavailable(why.to_string()),
+            DataFusionError::External(inner) if let Some(value) = inner.downcast_ref::<UnreadableValue>() => {
+                Self::Unreadable(value.clone())
+            }
             _ => Self::Data(error.message().into_owned()),
         }
     }

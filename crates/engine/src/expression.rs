@@ -66,7 +66,7 @@ pub fn rewrite(text: &str, column: &dyn Fn(&str) -> Result<String, String>) -> R
 /// Each setting of `rule` that is not one SQL expression, and why.
 pub fn syntax_errors(rule: &Rule) -> Vec<(String, String)> {
     let mut errors = Vec::new();
-    for (name, side) in SideName::ALL.iter().map(|name| (name, rule.side(*name))) {
+    for (name, side) in SideName::BOTH.map(|name| (name, rule.side(name))) {
         let columns = side.columns.iter().map(|(column, text)| (format!("columns.{column}"), text));
         let assertions = side.assertions.iter().map(|(assertion, text)| (format!("assert.{assertion}"), text));
         for (setting, text) in columns.chain(assertions).chain(side.filter.iter().map(|text| ("where".into(), text))) {

@@ -5,6 +5,7 @@
 //! over the two shapes defines the answer, and the operator computes the same answer faster and in bounded memory.
 
 mod cell;
+mod columns;
 mod error;
 mod expression;
 mod functions;
@@ -20,12 +21,13 @@ mod sql;
 mod types;
 
 pub use cell::{json_values, texts};
+pub use columns::{ColumnNames, column_named, is_schemaless};
 pub use error::{Error, Result};
 pub use expression::syntax_errors;
-pub use lookup::{Changes, Sighting};
-pub use mask::{FieldMask, MaskKey, Secrets, without_values};
+pub use lookup::Changes;
+pub use mask::{FieldMask, MaskKey, MaskedColumns, without_values};
 pub use pairing::Pairing;
-pub use report::{Keep, Report};
+pub use report::{Listing, Report};
 pub use session::{Engine, Table};
 pub use sql::literal as quote;
 pub use types::common_schema;

@@ -7,8 +7,9 @@ use arrow::array::{Array, AsArray, RecordBatch, StringArray};
 use arrow::datatypes::Int64Type;
 use datafusion::physical_plan::PhysicalExpr;
 use futures::TryStreamExt;
+use tieout_core::cause::Sighting;
 use tieout_core::summary::counted;
-use tieout_core::{EventTime, Rule, SideName, Span, WallTime, Window};
+use tieout_core::{Duration, EventTime, Rule, SideName, WallTime, Window};
 
 use crate::cell::{self, Class};
 use crate::session::INPUT;
@@ -18,15 +19,6 @@ use crate::{Engine, Pairing, Result, Table, functions, sql};
 /// Up to this many keys are written into the query, where they can prune files. More are matched as the rows go by.
 const MAX_LISTED_KEYS: usize = 1_000;
 const MAX_SIGHTINGS_PER_KEY: usize = 16;
-
-/// A row that has a wanted key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sighting {
-    pub time: Option<EventTime>,
-    /// The side's `where` accepts it.
-    pub is_included: bool,
-    pub written_at: Option<WallTime>,
-}
 
 #[derive(Debug, Default)]
 pub struct Changes {
@@ -65,14 +57,14 @@ impl Engine {
                     Class::Integer => text.parse::<i64>().map_or("NULL".into(), |number| number.to_string()),
                     _ => sql::literal(text),
                 };
-                format!("{} IN ({})", key.sql[side as usize], sql::list(keys.iter().map(literal)))
+                format!("{} IN ({})", key.sql[side], sql::list(keys.iter().map(literal)))
             }
             _ => "TRUE".into(),
         };
         let sql = format!(
             "SELECT tieout_key({}) AS k, {time} AS t, {written_at} AS w, CASE WHEN {} THEN 1 ELSE 0 END AS i \
              FROM {} AND {listed}",
-            pairing.key_sql(side as usize),
+            pairing.key_sql(side),
             query.filter()?.unwrap_or("TRUE".into()),
             query.current(Some(range))?
         );
@@ -116,8 +108,8 @@ impl Engine {
             sql::all(query.in_range(Some(window))?)
         );
         let Some(row) = self.row(table, &sql).await? else { return Ok(None) };
-        let (count, example) =
-            (integer(&row, 0, 0).unwrap_or_default().unsigned_abs(), cell::texts(row.column(1))?.pop().flatten());
+        let count = integer(&row, 0, 0).unwrap_or_default().unsigned_abs();
+        let example = cell::texts(row.column(1))?.pop().flatten();
         Ok(example.map(|example| {
             format!("the {side}'s change log repeats {}, such as {example}", counted(count, "event id"))
         }))
@@ -149,7 +141,7 @@ impl Engine {
         let mut batches = self.query(table.clone(), &sql).await?.execute_stream().await?;
         while let Some(batch) = batches.try_next().await? {
             for row in 0..batch.num_rows() {
-                changes.times.extend(integer(&batch, 0, row).map(|seconds| EventTime(Span::seconds(seconds).0)));
+                changes.times.extend(integer(&batch, 0, row).map(|seconds| EventTime(Duration::seconds(seconds).0)));
                 changes.greatest = changes.greatest.max(integer(&batch, 1, row));
             }
         }
@@ -189,7 +181,7 @@ impl Engine {
             for row in 0..batch.num_rows() {
                 let numbers = [0, 1, 2].map(|column| integer(&batch, column, row).unwrap_or_default());
                 take(
-                    EventTime(Span::seconds(numbers[0]).0),
+                    EventTime(Duration::seconds(numbers[0]).0),
                     twox_hash::XxHash64::oneshot(side as u64, numbers.map(i64::to_le_bytes).as_flattened()),
                 );
             }

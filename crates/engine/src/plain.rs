@@ -1,5 +1,7 @@
 //! The plain SQL that defines a comparison, and that investigators paste.
 
+use tieout_core::{PerSide, SideName};
+
 use crate::{Pairing, sql};
 
 /// Stands for the run's id while the SQL is put together. It is refused in a rule's own text.
@@ -8,15 +10,16 @@ const RUN_ID: &str = "\0";
 impl Pairing {
     /// The SQL to paste, in pieces that the run's id joins.
     pub fn sql_to_paste(&self) -> Vec<String> {
-        let sql = self.plain_sql([&format!("source_rows({RUN_ID})"), &format!("target_rows({RUN_ID})")]);
+        let sql = self.plain_sql(PerSide::from_fn(|side| format!("{side}_rows({RUN_ID})")));
         sql.split(RUN_ID).map(str::to_owned).collect()
     }
 
     /// A count per key on each side, so that no duplicate is multiplied, and then a full join.
-    pub(crate) fn plain_sql(&self, rows: [&str; 2]) -> String {
+    pub(crate) fn plain_sql(&self, rows: PerSide<String>) -> String {
         let names =
             |range: std::ops::Range<usize>| self.columns[range].iter().map(|column| sql::identifier(&column.name));
-        let (keys, values) = (|| names(0..self.keys_end), || names(self.keys_end..self.values_end));
+        let keys = || names(0..self.keys_end);
+        let values = || names(self.keys_end..self.values_end);
         let compared = &self.columns[self.keys_end..self.values_end];
         let key_list = sql::list(keys());
         let has_key = sql::all(keys().map(|key| format!("{key} IS NOT NULL")));
@@ -39,7 +42,8 @@ impl Pairing {
             };
             compared.iter().zip(values()).map(pair).collect()
         };
-        let (itself, null) = (|name: &str| name.to_owned(), |_: &str| "NULL".to_owned());
+        let itself = |name: &str| name.to_owned();
+        let null = |_: &str| "NULL".to_owned();
         let null_keys = |side: &str, counts: &str, shown: String| {
             format!(
                 "SELECT tieout_key({key_list}) AS \"key\", 'null_key' AS kind, {counts}{shown} FROM {side} WHERE NOT ({has_key})"
@@ -62,8 +66,8 @@ SELECT * FROM (
   UNION ALL {source_nulls}
   UNION ALL {target_nulls}
 ) WHERE kind IS NOT NULL ORDER BY \"key\"",
-            source = self.shape_sql(0, rows[0], self.values_end),
-            target = self.shape_sql(1, rows[1], self.values_end),
+            source = self.shape_sql(SideName::Source, &rows.source, self.values_end),
+            target = self.shape_sql(SideName::Target, &rows.target, self.values_end),
             by_source = by_key("source"),
             by_target = by_key("target"),
             either_key = sql::list(keys().map(|key| format!("coalesce(s.{key}, t.{key})"))),

@@ -8,7 +8,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
 use serde_json::{Map, Value};
 use tieout_core::comparison::{Breakdown, Comparison, Counts, Finding, Kind, RowVersion, SeenRow, Total};
-use tieout_core::{Amount, EventTime, WallTime};
+use tieout_core::{Amount, EventTime, PerSide, SideName, WallTime};
 
 use crate::cell::{Cell, key_text};
 use crate::operator::packed::{Row, digest, unpack};
@@ -26,7 +26,7 @@ const BYTES_PER_FINDING: usize = 1_500;
 
 /// Which differing keys a report holds. Those that are left out are still counted.
 #[derive(Clone, Copy, Debug)]
-pub enum Keep {
+pub enum Listing {
     /// This many of the smallest, with their rows.
     Smallest(usize),
     /// All, with the rows of the `samples` smallest, and digests of both sides.
@@ -43,19 +43,19 @@ pub struct Report {
 
 impl Engine {
     /// Compares the source's `rows` with the target's.
-    pub async fn compare(&self, pairing: &Pairing, rows: [Table; 2], keep: Keep) -> Result<Report> {
-        let mut plans = Vec::new();
-        for (side, rows) in rows.into_iter().enumerate() {
-            let shape = self.query(rows, &pairing.shape_sql(side, INPUT, pairing.columns.len())).await?;
-            plans.push(shape.create_physical_plan().await?);
-        }
-        let job = Arc::new(Job::new(pairing.clone(), matches!(keep, Keep::All { .. }), self.meter.clone()));
-        let operator = ReconcileExec::new([plans[0].clone(), plans[1].clone()], job.clone());
+    pub async fn compare(&self, pairing: &Pairing, rows: PerSide<Table>, listing: Listing) -> Result<Report> {
+        let plan = async |side: SideName| {
+            let shape = self.query(rows[side].clone(), &pairing.shape_sql(side, INPUT, pairing.columns.len())).await?;
+            Ok::<_, Error>(shape.create_physical_plan().await?)
+        };
+        let plans = PerSide::new(plan(SideName::Source).await?, plan(SideName::Target).await?);
+        let job = Arc::new(Job::new(pairing.clone(), matches!(listing, Listing::All { .. }), self.meter.clone()));
+        let operator = ReconcileExec::new(plans, job.clone());
         let mut batches = operator.execute(0, self.state().task_ctx())?;
 
-        let (limit, samples) = match keep {
-            Keep::Smallest(limit) => (limit, limit),
-            Keep::All { samples } => (usize::MAX, samples),
+        let (limit, samples) = match listing {
+            Listing::Smallest(limit) => (limit, limit),
+            Listing::All { samples } => (usize::MAX, samples),
         };
         let mut smallest = Smallest { pairing, limit, kept: Vec::new(), is_full: false };
         let reservation = self.reserve("differing keys");
@@ -77,15 +77,15 @@ impl Engine {
         let (breakdowns, notes) = breakdowns(&tally, pairing)?;
         let assertions = pairing.assertions.iter().flatten().map(|(name, _)| name.clone());
         let comparison = Comparison {
-            source_rows: tally.all.rows[0],
-            target_rows: tally.all.rows[1],
+            source_rows: tally.all.rows.source,
+            target_rows: tally.all.rows.target,
             difference_count: tally.all.counts.iter().sum(),
             counts: counts(&tally.all).collect(),
             totals: totals(&tally.all, pairing)?,
             assertions: assertions.zip(tally.assertions.iter().flatten().copied()).collect(),
             notes: pairing.notes.iter().cloned().chain(notes).collect(),
-            source_key_digest: tally.digests[0],
-            target_digest: tally.digests[1],
+            source_key_digest: tally.digests.source,
+            target_digest: tally.digests.target,
             masked: pairing.masked.clone(),
         };
         Ok(Report { comparison, findings, breakdowns })
@@ -131,7 +131,7 @@ fn finding(key: Differing<'_>, is_sample: bool, pairing: &Pairing) -> Finding {
     let row = key.row();
     let cell = |index: usize| (pairing.columns[index].class, row.cell(index, pairing));
     let carried = |row: Row<'_>, index: Option<usize>| Some(row.number(index?, pairing)? as i64);
-    let seen = |side: usize| {
+    let seen = |side: SideName| {
         let row = key.rows[side]?;
         let version = carried(row, pairing.version);
         Some(SeenRow {
@@ -143,9 +143,9 @@ fn finding(key: Differing<'_>, is_sample: bool, pairing: &Pairing) -> Finding {
         })
     };
     let (columns, value_pairs) = match key.rows {
-        [Some(source), Some(target)] if key.kind == Kind::ValueMismatch => {
+        PerSide { source: Some(source), target: Some(target) } if key.kind == Kind::ValueMismatch => {
             let pair = |column: &Column, a, b| digest([(column.class, a), (column.class, b)].into_iter());
-            mismatches([source, target], pairing)
+            mismatches(PerSide { source, target }, pairing)
                 .map(|(column, (a, b))| (column.name.clone(), pair(column, a, b)))
                 .unzip()
         }
@@ -156,10 +156,10 @@ fn finding(key: Differing<'_>, is_sample: bool, pairing: &Pairing) -> Finding {
         event_time: carried(row, pairing.time).map(EventTime),
         columns,
         value_pairs,
-        source_count: key.counts[0],
-        target_count: key.counts[1],
-        source: seen(0),
-        target: seen(1),
+        source_count: key.counts.source,
+        target_count: key.counts.target,
+        source: seen(SideName::Source),
+        target: seen(SideName::Target),
         dimensions: pairing
             .dimensions
             .iter()
@@ -167,7 +167,7 @@ fn finding(key: Differing<'_>, is_sample: bool, pairing: &Pairing) -> Finding {
             .map(|(class, cell)| class.text(cell))
             .collect(),
         amounts: amounts.collect(),
-        source_offset: key.rows.into_iter().flatten().find_map(|row| carried(row, pairing.offset)),
+        source_offset: key.rows.iter().flatten().find_map(|row| carried(*row, pairing.offset)),
         ..Finding::new(key_text((0..pairing.keys_end).map(cell)), key.kind)
     }
 }
@@ -188,18 +188,21 @@ fn counts(group: &Group) -> impl Iterator<Item = (Kind, u64)> {
 
 fn totals(group: &Group, pairing: &Pairing) -> Result<BTreeMap<String, Total>> {
     let total = |((name, index), sums): (&(String, usize), &crate::operator::tally::Sums)| {
-        let net = sums.sides[1]
-            .checked_sub(sums.sides[0])
+        let net = sums
+            .sides
+            .target
+            .checked_sub(sums.sides.source)
             .ok_or(Error::Data(format!("the total of `{name}` has more than 38 digits")))?;
         let [source, target, net, gross] =
-            [sums.sides[0], sums.sides[1], net, sums.gross].map(|units| amount(units, *index, pairing));
+            [sums.sides.source, sums.sides.target, net, sums.gross].map(|units| amount(units, *index, pairing));
         Ok((name.clone(), Total { source, target, net, gross }))
     };
     pairing.totals.iter().zip(&group.totals).map(total).collect()
 }
 
 fn breakdowns(tally: &Tally, pairing: &Pairing) -> Result<(Vec<Breakdown>, Vec<String>)> {
-    let (mut breakdowns, mut notes) = (Vec::new(), Vec::new());
+    let mut breakdowns = Vec::new();
+    let mut notes = Vec::new();
     for ((name, index), values) in pairing.dimensions.iter().zip(&tally.by_value) {
         let class = pairing.columns[*index].class;
         let mut groups: Vec<(Cell<'_>, &Group)> =
@@ -215,8 +218,8 @@ fn breakdowns(tally: &Tally, pairing: &Pairing) -> Result<(Vec<Breakdown>, Vec<S
             breakdowns.push(Breakdown {
                 dimension: name.clone(),
                 value: class.text(value),
-                source_rows: group.rows[0],
-                target_rows: group.rows[1],
+                source_rows: group.rows.source,
+                target_rows: group.rows.target,
                 difference_count: group.counts.iter().sum(),
                 counts: counts(group).filter(|(_, count)| *count > 0).collect::<Counts>(),
                 totals: totals(group, pairing)?,

@@ -6,7 +6,7 @@ use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, ExprSchemable, Volatility};
-use tieout_core::{EventTime, Rule, Side, SideName, Window, Zone, partition, unknown_name};
+use tieout_core::{EventTime, PerSide, Rule, Side, SideName, Window, Zone, partition, unknown_name};
 
 use crate::cell::{Class, per_second};
 use crate::mask::{CARRIED, carried};
@@ -14,7 +14,8 @@ use crate::session::INPUT;
 use crate::types::Term;
 use crate::{Engine, Error, Result, Table, expression, sql};
 
-/// An empty column that stands for any that a table lacks. DynamoDB's tables have it, and an empty JSON Lines file no other.
+/// An empty column that stands for any that a table lacks. A table with no fixed columns has it, and one
+/// whose columns are not known at all, such as an empty JSON Lines file, has no other.
 pub const NO_COLUMNS: &str = "_no_columns";
 
 pub struct SideQuery<'a> {
@@ -43,6 +44,10 @@ pub fn find_name<'a>(name: &str, names: impl Iterator<Item = &'a str>) -> Result
 impl<'a> SideQuery<'a> {
     pub fn new(engine: &'a Engine, rule: &'a Rule, name: SideName, schema: SchemaRef) -> Result<Self> {
         Ok(Self { engine, rule, name, side: rule.side(name), schema: DFSchema::try_from(schema)? })
+    }
+
+    pub fn both(engine: &'a Engine, rule: &'a Rule, schemas: &PerSide<SchemaRef>) -> Result<PerSide<Self>> {
+        PerSide::try_from_fn(|side| Self::new(engine, rule, side, schemas[side].clone()))
     }
 
     pub fn setting(&self, key: &str) -> String {
@@ -134,7 +139,8 @@ impl<'a> SideQuery<'a> {
         let refuse = |why| Error::rule(setting, why);
         if let Some((name, text)) = self.own_column(name).map_err(refuse)? {
             let entry = format!("columns.{name}");
-            let (sql, setting) = (self.carried(&entry).map_or_else(|| self.over_table(text), Ok), self.setting(&entry));
+            let sql = self.carried(&entry).map_or_else(|| self.over_table(text), Ok);
+            let setting = self.setting(&entry);
             return self.typed(sql.map_err(|why| Error::rule(&setting, why))?, &setting).map(Some);
         }
         self.table_column(name).map_err(refuse)?.map(|sql| self.typed(sql, setting)).transpose()
@@ -212,14 +218,15 @@ impl<'a> SideQuery<'a> {
             return Ok(format!("{INPUT} WHERE {}", sql::all(self.in_range(range)?)));
         };
         let column = |name: &str, key: &str| self.column(name, &self.setting(&format!("changelog.{key}")));
-        let (order, operation) =
-            (column(&changelog.order, "order")?.sql, column(&changelog.operation, "operation")?.sql);
+        let order = column(&changelog.order, "order")?.sql;
+        let operation = column(&changelog.operation, "operation")?.sql;
         let operation = format!("coalesce(lower(tieout_text({operation})), '')");
         let deletes = sql::any(changelog.deletes.iter().map(|name| format!("{operation} = {}", sql::literal(name))));
         let keys = self.rule.key.iter().map(|name| Ok(self.column(name, &format!("key.{name}"))?.sql));
         let keys = keys.collect::<Result<Vec<_>>>()?;
         // A key's last event may have moved it to another time, and a delete may have no time at all.
-        let (mut nearby, mut inside) = (Vec::new(), Vec::new());
+        let mut nearby = Vec::new();
+        let mut inside = Vec::new();
         if let Some((range, time)) = range.zip(self.time()?) {
             let around = range.widened(self.rule.lookaround);
             nearby.extend(self.partitions(around)?);

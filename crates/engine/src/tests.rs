@@ -7,10 +7,11 @@ mod properties;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::SchemaRef;
 use datafusion::datasource::MemTable;
-use tieout_core::{Rule, SideName, Window};
+use tieout_core::{PerSide, Rule, SideName, Window};
 
-use crate::{Engine, Keep, MaskKey, Report, Result, Secrets, Table};
+use crate::{Engine, Listing, MaskKey, MaskedColumns, Report, Result, Table};
 
 const KEY: MaskKey = MaskKey([7; 32]);
 
@@ -31,6 +32,10 @@ fn table(rows: &RecordBatch, batch_rows: usize) -> Table {
     Arc::new(MemTable::try_new(rows.schema(), partitions).unwrap())
 }
 
+fn schemas(tables: &[Table; 2]) -> PerSide<SchemaRef> {
+    tables.each_ref().map(|table| table.schema()).into()
+}
+
 async fn rows(
     engine: &Engine,
     rule: &Rule,
@@ -48,17 +53,19 @@ async fn compare(
     rule: &Rule,
     tables: [Table; 2],
     window: Option<Window>,
-    keep: Keep,
+    keep: Listing,
 ) -> Result<Report> {
-    let pairing = engine.pair(rule, tables.each_ref().map(|table| table.schema()))?;
-    engine.compare(&pairing, rows(engine, rule, tables, window).await?, keep).await
+    let pairing = engine.pair(rule, schemas(&tables))?;
+    engine.compare(&pairing, rows(engine, rule, tables, window).await?.into(), keep).await
 }
 
 async fn masked(engine: &Engine, rule: &Rule, mask: &[&str], mut rows: [Table; 2]) -> Result<[Table; 2]> {
-    let (schemas, secrets) = (rows.each_ref().map(|rows| rows.schema()), Secrets::of(rule, &names(mask)));
-    secrets.check(rule)?;
-    let sql = engine.masking(rule, &secrets, &engine.pair(rule, schemas.clone())?, schemas)?;
-    for (rows, sql) in rows.iter_mut().zip(sql) {
+    let schemas = schemas(&rows);
+    let masked_columns = MaskedColumns::of(rule, &names(mask));
+    masked_columns.check(rule)?;
+    engine.check_mask(rule, &masked_columns, &SideName::BOTH.map(|side| (side, schemas[side].clone())))?;
+    let sql = engine.masking(rule, &masked_columns, &engine.pair(rule, schemas.clone())?, schemas)?;
+    for (rows, sql) in rows.iter_mut().zip([sql.source, sql.target]) {
         if let Some(sql) = sql {
             *rows = engine.mask(rows.clone(), &sql, KEY).await?;
         }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
-use tieout_core::Zone;
+use tieout_core::{PerSide, SideName, Zone};
 
 use crate::cell::{Class, per_second};
 use crate::functions::UNITS;
@@ -33,7 +33,7 @@ pub struct Term {
 /// Two terms, in a class that they share.
 pub struct Reconciled {
     pub class: Class,
-    pub sql: [String; 2],
+    pub sql: PerSide<String>,
     pub note: Option<String>,
 }
 
@@ -98,14 +98,14 @@ impl Term {
     }
 }
 
-pub fn reconcile(name: &str, terms: &[Term; 2]) -> Result<Reconciled, String> {
+pub fn reconcile(name: &str, terms: &PerSide<Term>) -> Result<Reconciled, String> {
     use Class::*;
-    let [source, target] = terms;
+    let PerSide { source, target } = terms;
     let refuse = |why: &str| {
         format!("`{name}` is {} in the source and {} in the target: {why}", source.data_type, target.data_type)
     };
     let both =
-        |class, convert: &dyn Fn(&Term) -> String| Reconciled { class, sql: terms.each_ref().map(convert), note: None };
+        |class, convert: &dyn Fn(&Term) -> String| Reconciled { class, sql: terms.as_ref().map(convert), note: None };
     let cast = |class, to: DataType| both(class, &|term| term.cast(&to));
     // A column with no values takes the other's type.
     let class = |term: &Term, other: &Term| if term.data_type.is_null() { other.class() } else { term.class() };
@@ -142,7 +142,7 @@ pub fn reconcile(name: &str, terms: &[Term; 2]) -> Result<Reconciled, String> {
             ..both(Text, &|term| term.through("tieout_number_text"))
         },
         (Some(a @ (Date | Timestamp { .. })), Some(b @ (Date | Timestamp { .. }))) => {
-            times(name, terms, [a, b]).map_err(refuse)?
+            times(name, terms, PerSide::new(a, b)).map_err(refuse)?
         }
         (Some(Text), Some(Boolean | Date) | None) | (Some(Boolean | Date) | None, Some(Text)) => {
             both(Text, &|term| term.through("tieout_text"))
@@ -164,13 +164,13 @@ pub fn scale_of(class: Class) -> u8 {
     if let Class::Decimal { scale } = class { scale } else { 0 }
 }
 
-fn times(name: &str, terms: &[Term; 2], classes: [Class; 2]) -> Result<Reconciled, &'static str> {
+fn times(name: &str, terms: &PerSide<Term>, classes: PerSide<Class>) -> Result<Reconciled, &'static str> {
     // A date is its midnight, and does not make the other coarser. Nor does a text file, unless it writes milliseconds.
-    let declared = |side: usize| match classes[side] {
+    let declared = |side: SideName| match classes[side] {
         Class::Timestamp { unit, .. } => Some((unit, terms[side].is_inferred && unit != TimeUnit::Millisecond)),
         _ => None,
     };
-    let units: Vec<_> = [declared(0), declared(1)].into_iter().flatten().collect();
+    let units: Vec<_> = SideName::BOTH.map(declared).into_iter().flatten().collect();
     let by_precision = |unit: &TimeUnit| per_second(*unit);
     let finest = units.iter().map(|(unit, _)| *unit).max_by_key(by_precision).unwrap_or(TimeUnit::Second);
     let unit = units
@@ -184,13 +184,14 @@ fn times(name: &str, terms: &[Term; 2], classes: [Class; 2]) -> Result<Reconcile
     if has_zone && terms.iter().any(|term| term.is_local_time() && term.zone.is_none()) {
         return Err("only one has a time zone; give the other side a `timezone`");
     }
-    let is_zoned = has_zone || matches!(terms.each_ref().map(|term| term.zone), [Some(a), Some(b)] if a != b);
-    let is_same = terms[0].data_type == terms[1].data_type
-        && matches!(terms[0].data_type, DataType::Timestamp(..))
+    let is_zoned = has_zone || matches!((terms.source.zone, terms.target.zone), (Some(a), Some(b)) if a != b);
+    let is_same = terms.source.data_type == terms.target.data_type
+        && matches!(terms.source.data_type, DataType::Timestamp(..))
         && is_zoned == has_zone;
-    let sql = terms.each_ref().map(|term| if is_same { term.sql.clone() } else { term.time(unit, is_zoned) });
+    let sql = terms.as_ref().map(|term| if is_same { term.sql.clone() } else { term.time(unit, is_zoned) });
     let class = Class::Timestamp { unit, is_zoned };
-    let fewest = terms.iter().filter_map(|term| term.decimals).min().filter(|_| terms[0].decimals != terms[1].decimals);
+    let fewest =
+        terms.iter().filter_map(|term| term.decimals).min().filter(|_| terms.source.decimals != terms.target.decimals);
     if let Some(decimals) = fewest.filter(|decimals| *decimals < per_second(unit).ilog10()) {
         let step = 10_u32.pow(6 - decimals.min(6));
         let cut = |sql| {

@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use rusqlite::{OptionalExtension, Params, params};
+use rusqlite::ToSql;
+use rusqlite::types::Value;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tieout_core::{EventTime, Rule};
 
 use crate::history::Record;
 use crate::packing::unpack;
+use crate::records::RecordKind;
+use crate::tables::{AuditRule, TABLES};
 use crate::{Error, Result, View};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,9 +22,6 @@ pub struct Audit {
     /// The first thing that was altered.
     pub fault: Option<String>,
 }
-
-/// The tables that hold the body of the record that last wrote each row.
-const MIRRORS: [&str; 6] = ["windows", "differences", "runs", "incidents", "reads", "rules"];
 
 impl View<'_> {
     pub fn audit(self) -> Result<Audit> {
@@ -39,7 +39,7 @@ impl View<'_> {
         let mut rows = statement.query([])?;
         let mut expected = anchor + 1;
         while let Some(row) = rows.next()? {
-            let (sequence, segment, recorded_at, kind, check, window_start, hash): (
+            let (sequence, day, recorded_at, kind, check, window_start, hash): (
                 _,
                 _,
                 _,
@@ -51,7 +51,7 @@ impl View<'_> {
             // No body is empty, so one that cannot be unpacked fails its hash.
             let body = unpack(row.get_ref("packed")?, row.get_ref("text")?).unwrap_or_default();
             let check = check.as_deref();
-            let record = Record { sequence, segment, recorded_at, kind: &kind, check, window_start, body: &body };
+            let record = Record { sequence, day, recorded_at, kind: &kind, check, window_start, body: &body };
             if sequence != expected {
                 return Ok(Audit { fault: Some(format!("record {expected} is missing")), ..audit });
             }
@@ -62,12 +62,15 @@ impl View<'_> {
             if audit.fault.is_none() {
                 audit.fault = self.compare_tables(&record, &mut mirrored)?;
             }
-            (audit.records, audit.head, expected) = (audit.records + 1, hash, expected + 1);
+            audit.records += 1;
+            audit.head = hash;
+            expected += 1;
         }
         if expected - 1 != head || audit.head != head_hash {
             return Ok(Audit { fault: Some(format!("record {expected} and all after it are missing")), ..audit });
         }
-        for table in MIRRORS {
+        for table in TABLES.iter().filter(|table| matches!(table.audit, AuditRule::Mirrors { .. })) {
+            let table = table.name;
             let count = format!("SELECT count(*) FROM {table} WHERE sequence > ?");
             let rows: u64 = self.0.query_row(&count, [anchor], |row| row.get(0))?;
             if audit.fault.is_none() && rows != mirrored.get(table).copied().unwrap_or_default() {
@@ -77,61 +80,53 @@ impl View<'_> {
         Ok(audit)
     }
 
+    /// Holds `record` against the rows that it wrote, and counts in `mirrored` those that no later record has changed.
     fn compare_tables(self, record: &Record<'_>, mirrored: &mut BTreeMap<&'static str, u64>) -> Result<Option<String>> {
-        #[derive(Deserialize)]
-        struct Identified {
-            id: serde_json::Value,
-        }
-        let id = |body: &str| serde_json::from_str::<Identified>(body).map(|identified| identified.id);
-        let (check, start, body) = (record.check, record.window_start, record.body);
-        let mut fault = None;
-        let mut expect = |table: &'static str, row: Option<(i64, String)>, body: &str| match row {
-            Some((sequence, _)) if sequence > record.sequence => {}
-            Some((sequence, held)) if sequence == record.sequence && held == body => {
-                *mirrored.entry(table).or_default() += 1;
-            }
-            _ => fault = Some(format!("the {table} table does not agree with {}", describe(record))),
-        };
-        let in_window = "check_name = ? AND window_start = ?";
-        match record.kind {
-            "window" => {
-                let condition = format!("{in_window} AND (state = body ->> 'state')");
-                expect("windows", self.mirror("plain_windows", &condition, params![check, start])?, body);
-            }
-            "run" => expect("runs", self.mirror("plain_runs", "run_id = ?", [id(body)?.as_i64()])?, body),
-            "incident" => expect("incidents", self.mirror("incidents", "incident_id = ?", [id(body)?.as_i64()])?, body),
-            "rule" => {
-                let version = serde_json::from_str::<Rule>(body)?.version();
-                let row = self.mirror("rules", "check_name = ? AND rule_version = ?", params![check, version.0])?;
-                expect("rules", row, body);
-            }
-            "read" => {
-                let condition = format!("{in_window} AND read_id = ?");
-                expect("reads", self.mirror("reads", &condition, params![check, start, id(body)?.as_i64()])?, body);
-            }
-            "differences" => {
-                let condition = format!(
-                    "{in_window} AND id = ? AND verdict IS body ->> 'verdict' AND key IS body ->> '$.finding.key'"
-                );
-                for difference in serde_json::from_str::<Vec<&RawValue>>(body)? {
-                    let id = id(difference.get())?;
-                    let row = self.mirror("differences", &condition, params![check, start, id.as_str()])?;
-                    expect("differences", row, difference.get());
+        let mirror = TABLES.iter().find_map(|table| match table.audit {
+            AuditRule::Mirrors { record: kind, row } if kind.as_str() == record.kind => Some((table.name, kind, row)),
+            _ => None,
+        });
+        let Some((table, kind, row)) = mirror else { return Ok(None) };
+        let sql = format!("SELECT sequence, body FROM {row}");
+        for (id, body) in rows_in(kind, record.body)? {
+            match self.mirror(&sql, &[(":check", &record.check), (":start", &record.window_start), (":id", &id)])? {
+                Some((sequence, _)) if sequence > record.sequence => {}
+                Some((sequence, held)) if sequence == record.sequence && held == body => {
+                    *mirrored.entry(table).or_default() += 1;
                 }
+                _ => return Ok(Some(format!("the {table} table does not agree with {}", describe(record)))),
             }
-            _ => {}
         }
-        Ok(fault)
+        Ok(None)
     }
 
-    fn mirror(self, table: &str, condition: &str, parameters: impl Params) -> Result<Option<(i64, String)>> {
-        let mut statement = self.0.prepare_cached(&format!("SELECT sequence, body FROM {table} WHERE {condition}"))?;
-        match statement.query_row(parameters, |row| row.try_into()).optional().map_err(Error::from) {
+    fn mirror(self, sql: &str, parameters: &[(&str, &dyn ToSql)]) -> Result<Option<(i64, String)>> {
+        match self.with_named(sql, parameters, |query| query.raw_query().next()?.map(TryInto::try_into).transpose()) {
             // A row that cannot be unpacked does not agree with its record.
             Err(Error::Damaged { .. }) => Ok(None),
             row => row,
         }
     }
+}
+
+/// The id and the body of each row that a history record wrote.
+fn rows_in(kind: RecordKind, body: &str) -> Result<Vec<(Value, &str)>> {
+    #[derive(Deserialize)]
+    struct Identified<Id> {
+        id: Id,
+    }
+    Ok(match kind {
+        RecordKind::Window => vec![(Value::Null, body)],
+        RecordKind::Rule => vec![(serde_json::from_str::<Rule>(body)?.version().0.into(), body)],
+        RecordKind::Differences => {
+            let mut rows = Vec::new();
+            for difference in serde_json::from_str::<Vec<&RawValue>>(body)? {
+                rows.push((serde_json::from_str::<Identified<String>>(difference.get())?.id.into(), difference.get()));
+            }
+            rows
+        }
+        _ => vec![(serde_json::from_str::<Identified<i64>>(body)?.id.into(), body)],
+    })
 }
 
 fn describe(record: &Record<'_>) -> String {

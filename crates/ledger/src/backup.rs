@@ -5,7 +5,8 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use crate::store::{FILE_NAME, create_private, open_read_only};
+use crate::layout::{CATALOG, FAILURES_FOLDER, LEDGER_FILE};
+use crate::store::{create_private, open_read_only};
 use crate::{Error, Reader, Result, View, failures};
 
 const LOCK: &str = "backup.lock";
@@ -70,14 +71,15 @@ impl Copier<'_> {
     /// The ledger is first, so that the copy has every failure that one of its runs cites.
     fn copy_all(&mut self) -> Result<()> {
         let mut files: Vec<(PathBuf, u64)> = Vec::new();
-        let ledger = self.database(Path::new(FILE_NAME))?;
+        let ledger = self.database(Path::new(LEDGER_FILE))?;
         View(&ledger).each_saved_file(|file| files.extend(file.is_kept.then(|| (file.name.into(), file.bytes))))?;
-        let catalog = self.database(&Path::new(failures::FOLDER).join(failures::CATALOG))?;
+        let catalog = self.database(&Path::new(FAILURES_FOLDER).join(CATALOG))?;
         files.extend(failures::files(View(&catalog))?);
 
-        let mut folders = std::collections::BTreeSet::from([self.to.join(failures::FOLDER)]);
+        let mut folders = std::collections::BTreeSet::from([self.to.join(FAILURES_FOLDER)]);
         for (file, bytes) in files {
-            let (from, to) = (self.from.join(&file), self.to.join(&file));
+            let from = self.from.join(&file);
+            let to = self.to.join(&file);
             to.parent().map(create_private).transpose()?;
             let mut source = File::open(&from).map_err(|error| Error::damaged(&from, error))?.take(bytes);
             let copied = File::create_new(&to).and_then(|mut copy| io::copy(&mut source, &mut copy));

@@ -1,7 +1,9 @@
 use std::path::{Path, PathBuf};
 
-use crate::packing::UNPACK_FAULT;
-use crate::store::FILE_NAME;
+use crate::layout::LEDGER_FILE;
+
+/// Begins the error of a damaged body: SQLite passes on a function's message or its code, but not both.
+pub(crate) const UNPACK_FAULT: &str = "a record cannot be unpacked";
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -33,7 +35,7 @@ impl Error {
     /// SQLite does not say which database is damaged, so it is taken for the ledger until this says otherwise.
     pub(crate) fn in_database(self, database: &Path) -> Self {
         match self {
-            Self::Damaged { file, why } if file == Path::new(FILE_NAME) => Self::damaged(database, why),
+            Self::Damaged { file, why } if file == Path::new(LEDGER_FILE) => Self::damaged(database, why),
             other => other,
         }
     }
@@ -44,9 +46,9 @@ impl From<rusqlite::Error> for Error {
         match error.sqlite_error_code() {
             Some(rusqlite::ErrorCode::DiskFull) => Self::Full,
             Some(rusqlite::ErrorCode::DatabaseCorrupt | rusqlite::ErrorCode::NotADatabase) => {
-                Self::damaged(Path::new(FILE_NAME), error)
+                Self::damaged(Path::new(LEDGER_FILE), error)
             }
-            _ if error.to_string().starts_with(UNPACK_FAULT) => Self::damaged(Path::new(FILE_NAME), error),
+            _ if error.to_string().starts_with(UNPACK_FAULT) => Self::damaged(Path::new(LEDGER_FILE), error),
             _ => Self::Unavailable(error.to_string()),
         }
     }

@@ -1,7 +1,7 @@
 //! A check's figures, for status, metrics and the page. None takes longer to read as the ledger grows.
 
 use rusqlite::{OptionalExtension, params};
-use tieout_core::{EventTime, Span, Window};
+use tieout_core::{Duration, EventTime, Window};
 
 use crate::{Result, View, tables};
 
@@ -26,13 +26,13 @@ pub struct Totals {
     pub delayed_writes: u64,
     pub genuine_losses: u64,
     /// How many phantoms had each lateness, rounded up to three digits.
-    pub phantoms: Vec<(Span, u64)>,
+    pub phantoms: Vec<(Duration, u64)>,
     pub lateness_seconds: f64,
 }
 
 /// What a timeline shows of a window.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Glance {
+pub struct WindowSummary {
     pub window: Window,
     pub state: String,
     pub deadline_missed: bool,
@@ -75,7 +75,7 @@ impl View<'_> {
                 "genuine_loss" => totals.genuine_losses += count,
                 "delayed_write" => totals.delayed_writes += count,
                 _ => {
-                    totals.phantoms.push((Span(step), count));
+                    totals.phantoms.push((Duration(step), count));
                     totals.lateness_seconds += seconds;
                 }
             }
@@ -84,16 +84,16 @@ impl View<'_> {
     }
 
     /// Oldest first.
-    pub fn latest_windows(self, check: &str, limit: usize) -> Result<Vec<Glance>> {
+    pub fn latest_windows(self, check: &str, limit: usize) -> Result<Vec<WindowSummary>> {
         let sql = "SELECT window_start, window_end, state, missed, body ->> '$.look.blocking' FROM plain_windows \
                    WHERE check_name = ? ORDER BY window_start DESC LIMIT ?";
-        let glance = |(start, end, state, deadline_missed, difference_count)| Glance {
+        let summary = |(start, end, state, deadline_missed, difference_count)| WindowSummary {
             window: Window { start: EventTime(start), end: EventTime(end) },
             state,
             deadline_missed,
             difference_count,
         };
-        Ok(self.rows(sql, params![check, limit])?.into_iter().rev().map(glance).collect())
+        Ok(self.rows(sql, params![check, limit])?.into_iter().rev().map(summary).collect())
     }
 
     /// Those that are configured or once were, and those that a job has closed a window of.

@@ -2,11 +2,15 @@
 //! and change in the same transaction as the record that explains them. Row failures are Arrow batches in files.
 
 mod audit;
+mod backend;
 mod backup;
 mod error;
 pub mod failures;
 mod figures;
 mod history;
+mod layout;
+mod lookups;
+mod migrations;
 mod outbox;
 mod packing;
 mod queries;
@@ -17,11 +21,13 @@ pub mod tables;
 mod updates;
 
 pub use audit::Audit;
+pub use backend::{Backend, ReadState, WriteState};
 pub use backup::{Backup, back_up, unless_backing_up};
 pub use error::{Error, Result};
-pub use figures::{Glance, Performance, Totals};
+pub use figures::{Performance, Totals, WindowSummary};
+pub use layout::{FAILURES_FOLDER, SAVED_FOLDER};
 pub use outbox::Delivery;
-pub use store::{FORMAT_VERSION, Ledger, Reader, SAVED_FOLDER, Transaction, View, disk_space};
+pub use store::{Ledger, Reader, Transaction, View, disk_space};
 
 #[cfg(test)]
 mod tests;

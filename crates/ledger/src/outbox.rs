@@ -3,13 +3,13 @@
 use rusqlite::params;
 use tieout_core::config::Channel;
 use tieout_core::incident::Notice;
-use tieout_core::{Span, WallTime};
+use tieout_core::{Duration, WallTime};
 
 use crate::{Error, Result, Transaction, View};
 
-const SLOWEST_RETRY: Span = Span::minutes(1);
+const SLOWEST_RETRY: Duration = Duration::minutes(1);
 /// After this a notice stays in the `notices` table as undelivered, and no longer holds up those behind it.
-const GIVE_UP_AFTER: Span = Span::days(3);
+const GIVE_UP_AFTER: Duration = Duration::days(3);
 
 #[derive(Clone, Debug)]
 pub struct Delivery {
@@ -45,17 +45,6 @@ impl View<'_> {
 }
 
 impl Transaction<'_> {
-    pub fn add_notice(&self, notice: &Notice, channels: impl IntoIterator<Item = Channel>) -> Result<()> {
-        let (id, body) = (self.next_id("notice")?, serde_json::to_string(notice)?);
-        let sequence = self.append("notice", Some(&notice.check), Some(notice.window.start), &body)?;
-        self.run("INSERT INTO notices VALUES (?, ?, ?, ?)", params![id, notice.check, sequence, body])?;
-        for channel in channels {
-            let row = params![id, channel.as_str(), notice.owner.as_deref().unwrap_or_default(), i64::MIN];
-            self.run("INSERT INTO deliveries VALUES (?, ?, ?, 0, ?, NULL)", row)?;
-        }
-        Ok(())
-    }
-
     pub fn delivered(&self, delivery: &Delivery) -> Result<()> {
         let row = params![delivery.notice_id, delivery.channel.as_str()];
         self.run("DELETE FROM deliveries WHERE notice_id = ? AND channel = ?", row).map(drop)
@@ -63,7 +52,7 @@ impl Transaction<'_> {
 
     /// Plans another attempt, unless the receiver has refused the notice itself or it is too old.
     pub fn not_delivered(&self, delivery: &Delivery, error: &str, is_hopeless: bool) -> Result<()> {
-        let wait = (Span::millis(250) * (1 << delivery.attempts.min(20))).min(SLOWEST_RETRY);
+        let wait = (Duration::millis(250) * (1 << delivery.attempts.min(20))).min(SLOWEST_RETRY);
         let gives_up = is_hopeless && delivery.attempts >= 4 || self.now - delivery.notice.created_at > GIVE_UP_AFTER;
         let next = (!gives_up).then(|| (self.now + wait).0);
         self.run(

@@ -1,5 +1,5 @@
 //! Keeps bodies small. One run of a check is much like the next, so a body is stored as a Zstandard frame whose
-//! dictionary is a template: the first body of its shape in the same segment.
+//! dictionary is a template: the first body of its shape on the same day.
 
 use std::io;
 use std::sync::Arc;
@@ -10,10 +10,9 @@ use rusqlite::types::{Value, ValueRef};
 use rusqlite::{Connection, params};
 use zstd::bulk::{Compressor, Decompressor};
 
+use crate::error::UNPACK_FAULT;
 use crate::{Error, Result, Transaction};
 
-/// Begins the error of a damaged body: SQLite passes on a function's message or its code, but not both.
-pub(crate) const UNPACK_FAULT: &str = "a record cannot be unpacked";
 const LEVEL: i32 = 3;
 const MAX_TEMPLATE_BYTES: usize = 128 << 10;
 /// SQLite holds no longer text.
@@ -40,13 +39,13 @@ impl Packed {
 impl Transaction<'_> {
     /// Bodies that are given the same `shape` should be alike, and a check should have few shapes.
     pub(crate) fn pack(&self, check: &str, shape: &str, body: &str) -> Result<Packed> {
-        let segment = self.segment()?;
+        let day = self.day()?;
         let find = "SELECT template, text FROM templates WHERE segment = ? AND check_name = ? AND shape = ?";
-        let (template, text): (i64, String) = match self.rows(find, params![segment, check, shape])?.pop() {
+        let (template, text): (i64, String) = match self.rows(find, params![day, check, shape])?.pop() {
             Some(found) => found,
             None => {
                 let text = &body[..body.floor_char_boundary(MAX_TEMPLATE_BYTES)];
-                self.run("INSERT INTO templates VALUES (NULL, ?, ?, ?, ?)", params![segment, check, shape, text])?;
+                self.run("INSERT INTO templates VALUES (NULL, ?, ?, ?, ?)", params![day, check, shape, text])?;
                 (self.0.last_insert_rowid(), text.to_owned())
             }
         };

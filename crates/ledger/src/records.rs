@@ -5,7 +5,70 @@ use tieout_core::comparison::{Comparison, DataVersion, Kept, RowVersion};
 use tieout_core::config::GateMode;
 use tieout_core::grid::Calendar;
 use tieout_core::lifecycle::State;
-use tieout_core::{EventTime, RuleVersion, SideName, WallTime, Window, named_enum};
+use tieout_core::{EventTime, PerSide, RuleVersion, SideName, WallTime, Window, named_enum};
+
+named_enum! {
+    pub enum IdKind { Run = "run", Incident = "incident", Notice = "notice", Read = "read", Backfill = "backfill" }
+}
+
+named_enum! {
+    /// The `kind` of a history record.
+    pub enum RecordKind {
+        Rule = "rule",
+        Window = "window",
+        Close = "close",
+        IgnoredClose = "ignored_close",
+        Differences = "differences",
+        Run = "run",
+        Incident = "incident",
+        Notice = "notice",
+        Read = "read",
+        Backfill = "backfill",
+        Retention = "retention",
+        RuleLoaded = "rule_loaded",
+        MaskChanged = "mask_changed",
+        CheckRemoved = "check_removed",
+        WindowsSkipped = "windows_skipped",
+        Recheck = "recheck",
+    }
+}
+
+/// Something that a person or the configuration did, which only history records.
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+pub enum Event<'a> {
+    RuleLoaded {
+        rule_version: &'a RuleVersion,
+    },
+    MaskChanged {
+        mask: &'a [String],
+    },
+    CheckRemoved {
+        rule_version: Option<RuleVersion>,
+    },
+    /// No windows were made between these RFC 3339 times, as tieout had been stopped for too long.
+    WindowsSkipped {
+        from: String,
+        to: String,
+    },
+    Recheck {
+        by: &'a str,
+        reason: Option<&'a str>,
+        rule_version: Option<&'a RuleVersion>,
+    },
+}
+
+impl Event<'_> {
+    pub fn kind(&self) -> RecordKind {
+        match self {
+            Self::RuleLoaded { .. } => RecordKind::RuleLoaded,
+            Self::MaskChanged { .. } => RecordKind::MaskChanged,
+            Self::CheckRemoved { .. } => RecordKind::CheckRemoved,
+            Self::WindowsSkipped { .. } => RecordKind::WindowsSkipped,
+            Self::Recheck { .. } => RecordKind::Recheck,
+        }
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CheckRecord {
@@ -30,8 +93,8 @@ pub struct SweepRecord {
     pub attempted_at: WallTime,
     /// When the last sweep that finished began.
     pub swept_at: WallTime,
-    /// For the source and the target: the greatest `version` at the sweep before last, and at the last.
-    pub greatest: [[Option<RowVersion>; 2]; 2],
+    /// The greatest `version` at the sweep before last, and at the last.
+    pub greatest: PerSide<[Option<RowVersion>; 2]>,
     pub rows_without_time: Option<u64>,
     pub error: Option<String>,
 }

@@ -7,17 +7,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, OpenFlags, Params, Statement, ToSql};
+use serde::de::DeserializeOwned;
 use tieout_core::WallTime;
 
-use crate::{Error, Result, failures, packing};
+use crate::backend::{Backend, ReadState, WriteState};
+use crate::layout::{CATALOG, FAILURES_FOLDER, LEDGER_FILE, SAVED_FOLDER};
+use crate::migrations::{self, Migrations};
+use crate::{Error, Result, packing};
 
-/// Of the whole data folder. It is each database's `user_version`, set in the transaction that creates it.
-pub const FORMAT_VERSION: i32 = 1;
-const APPLICATION_ID: i32 = i32::from_be_bytes(*b"tieo");
-pub(crate) const FILE_NAME: &str = "ledger.sqlite";
-/// In the data folder.
-pub const SAVED_FOLDER: &str = "saved";
 const MAX_IDLE_READERS: usize = 4;
 
 /// The one writer of a data folder.
@@ -44,6 +42,47 @@ impl<'a> Deref for Transaction<'a> {
     }
 }
 
+impl View<'_> {
+    pub(crate) fn rows<T>(self, sql: &str, parameters: impl Params) -> Result<Vec<T>>
+    where
+        T: for<'a> TryFrom<&'a rusqlite::Row<'a>, Error = rusqlite::Error>,
+    {
+        Ok(self.0.prepare_cached(sql)?.query_map(parameters, |row| row.try_into())?.collect::<Result<_, _>>()?)
+    }
+
+    /// For a query whose one column is JSON.
+    pub(crate) fn bodies<T: DeserializeOwned>(self, sql: &str, parameters: impl Params) -> Result<Vec<T>> {
+        let mut statement = self.0.prepare_cached(sql)?;
+        statement.query_and_then(parameters, |row| Ok(serde_json::from_str(&row.get::<_, String>(0)?)?))?.collect()
+    }
+
+    pub(crate) fn body<T: DeserializeOwned>(self, sql: &str, parameters: impl Params) -> Result<Option<T>> {
+        Ok(self.bodies(sql, parameters)?.pop())
+    }
+
+    /// Binds those of the named `parameters` that `sql` uses, and gives the statement to `execute`.
+    pub(crate) fn with_named<T>(
+        self,
+        sql: &str,
+        parameters: &[(&str, &dyn ToSql)],
+        execute: impl FnOnce(&mut Statement<'_>) -> rusqlite::Result<T>,
+    ) -> Result<T> {
+        let mut statement = self.0.prepare_cached(sql)?;
+        for (name, value) in parameters {
+            if let Some(index) = statement.parameter_index(name)? {
+                statement.raw_bind_parameter(index, value)?;
+            }
+        }
+        Ok(execute(&mut statement)?)
+    }
+}
+
+impl Transaction<'_> {
+    pub(crate) fn run(&self, sql: &str, parameters: impl Params) -> Result<usize> {
+        Ok(self.0.prepare_cached(sql)?.execute(parameters)?)
+    }
+}
+
 impl Ledger {
     pub fn open(folder: &Path) -> Result<Self> {
         create_private(folder)?;
@@ -54,21 +93,21 @@ impl Ledger {
             TryLockError::Error(error) => Error::io(&path)(error),
         })?;
         // The ledger is made before anything else, so a new one must not take the place of one that was lost.
-        let (file, catalog) = (folder.join(FILE_NAME), folder.join(failures::FOLDER).join(failures::CATALOG));
+        let file = folder.join(LEDGER_FILE);
+        let catalog = folder.join(FAILURES_FOLDER).join(CATALOG);
         if is_blank(&file) && (catalog.exists() || folder.join(SAVED_FOLDER).exists()) {
             return Err(Error::damaged(&file, "it is missing or empty"));
         }
-        let connection = open_database(&file, include_str!("schema.sql"))?;
-        packing::add_function(&connection)?;
+        let connection = open_database(&file, migrations::LEDGER)?;
         Ok(Self { connection, _lock: Some(lock) })
     }
 
     /// For simulations: the same tables and transactions, with no disk.
     pub fn in_memory() -> Result<Self> {
-        let connection = Connection::open_in_memory()?;
+        let mut connection = Connection::open_in_memory()?;
         connection.set_prepared_statement_cache_capacity(128);
-        connection.execute_batch(include_str!("schema.sql"))?;
         packing::add_function(&connection)?;
+        migrations::migrate(&mut connection, Path::new(LEDGER_FILE), migrations::LEDGER)?;
         Ok(Self { connection, _lock: None })
     }
 
@@ -89,6 +128,16 @@ impl Ledger {
     }
 }
 
+impl Backend for Ledger {
+    fn transact<T, E: From<Error>>(
+        &mut self,
+        now: WallTime,
+        change: impl FnOnce(&dyn ReadState, &dyn WriteState) -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.write(now, |tx| change(&tx.view, tx))
+    }
+}
+
 /// Reads a data folder without holding up its writer.
 pub struct Reader {
     file: PathBuf,
@@ -97,12 +146,12 @@ pub struct Reader {
 
 impl Reader {
     pub fn open(folder: &Path) -> Result<Self> {
-        let file = folder.join(FILE_NAME);
+        let file = folder.join(LEDGER_FILE);
         if !file.exists() {
-            return Err(Error::Refused(format!("{} is not a data folder: it has no {FILE_NAME}", folder.display())));
+            return Err(Error::Refused(format!("{} is not a data folder: it has no {LEDGER_FILE}", folder.display())));
         }
         let reader = Self { file, idle: Mutex::default() };
-        reader.read(|view| check_format(view.0, &reader.file))?;
+        reader.read(|view| migrations::format_of(view.0, &reader.file, migrations::LEDGER))?;
         Ok(reader)
     }
 
@@ -140,32 +189,13 @@ pub(crate) fn open_read_only(file: &Path) -> Result<Connection> {
     Ok(connection)
 }
 
-/// Whether the database has been set up; an error if by another program or a newer tieout.
-fn check_format(connection: &Connection, file: &Path) -> Result<bool> {
-    let query = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema) \
-                 FROM pragma_application_id, pragma_user_version";
-    let header: (i32, i32, i64) =
-        connection.query_row(query, [], |row| row.try_into()).map_err(|error| Error::from(error).in_database(file))?;
-    match header {
-        (0, 0, 0) => Ok(false),
-        (APPLICATION_ID, FORMAT_VERSION, _) => Ok(true),
-        (APPLICATION_ID, newer, _) => Err(Error::Refused(format!(
-            "{} has format {newer}, and this tieout reads format {FORMAT_VERSION}: upgrade tieout",
-            file.display()
-        ))),
-        _ => Err(Error::Refused(format!("{} was not written by tieout", file.display()))),
-    }
-}
-
-pub(crate) fn open_database(file: &Path, schema: &str) -> Result<Connection> {
-    let connection = Connection::open(file)?;
+/// Opens a database to write to it, after bringing it to the latest format.
+pub(crate) fn open_database(file: &Path, migrations: Migrations<'_>) -> Result<Connection> {
+    let mut connection = Connection::open(file)?;
     connection.busy_timeout(Duration::from_secs(10))?;
     connection.set_prepared_statement_cache_capacity(128);
-    if !check_format(&connection, file)? {
-        connection.execute_batch(&format!(
-            "BEGIN; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION}; {schema} COMMIT;"
-        ))?;
-    }
+    packing::add_function(&connection)?;
+    migrations::migrate(&mut connection, file, migrations)?;
     connection.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864; \
          PRAGMA cache_size = -16384;",

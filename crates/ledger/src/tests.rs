@@ -3,20 +3,20 @@ use std::path::Path;
 use tieout_core::comparison::{Breakdown, DataVersion};
 use tieout_core::config::Retention;
 use tieout_core::lifecycle::WindowRecord;
-use tieout_core::{EventTime, RuleVersion, Span, WallTime, Window};
+use tieout_core::{Duration, EventTime, RuleVersion, WallTime, Window};
 
-use crate::records::Run;
-use crate::{Error, Ledger, Reader};
+use crate::records::{Backfill, BackfillState, Run};
+use crate::{Error, Ledger, ReadState, Reader, WriteState};
 
 pub(crate) fn day(number: i64) -> WallTime {
-    WallTime(Span::days(number).0)
+    WallTime(Duration::days(number).0)
 }
 
 /// One window on each of three days.
 fn ledger(folder: &Path) -> Ledger {
     let mut ledger = Ledger::open(folder).unwrap();
     for now in [1, 2, 3].map(day) {
-        let window = Window { start: now.as_event_time(), end: now.as_event_time() + Span::minutes(5) };
+        let window = Window { start: now.as_event_time(), end: now.as_event_time() + Duration::minutes(5) };
         ledger.write(now, |tx| tx.put_window("payments", &WindowRecord::new(window, None, now), false)).unwrap();
     }
     ledger
@@ -70,7 +70,9 @@ fn retention_drops_whole_days_and_the_chain_still_verifies() {
     let folder = tempfile::tempdir().unwrap();
     let mut ledger = ledger(folder.path());
     for _ in 0..3 {
-        ledger.write(day(4), |tx| tx.expire(Retention { data: Span::days(1), history: Span::days(1) })).unwrap();
+        ledger
+            .write(day(4), |tx| tx.expire(Retention { data: Duration::days(1), history: Duration::days(1) }))
+            .unwrap();
     }
     let kept = [1, 2, 3].map(|number| ledger.view().window("payments", EventTime(day(number).0)).unwrap().is_some());
     assert_eq!(kept, [false, false, true]);
@@ -90,14 +92,14 @@ fn run(id: i64, now: WallTime, sql: String) -> Run {
     Run {
         id,
         check: "payments".into(),
-        window: Window { start: now.as_event_time(), end: now.as_event_time() + Span::minutes(5) },
+        window: Window { start: now.as_event_time(), end: now.as_event_time() + Duration::minutes(5) },
         rule_version: RuleVersion("rule".into()),
         started_at: now,
         finished_at: now,
         error: None,
         comparison: Some(Default::default()),
         scope: "all rows".into(),
-        source: Some(DataVersion { label: id.to_string(), snapshot_id: None, kept: None, masked_by: None }),
+        source: Some(DataVersion { label: id.to_string(), ..DataVersion::default() }),
         target: None,
         sealing_watermark: None,
         sql: Some(sql),
@@ -112,8 +114,9 @@ fn long_sql(columns: u64) -> String {
 
 #[test]
 fn what_runs_have_in_common_is_stored_once() {
-    let (mut ledger, sql) = (Ledger::in_memory().unwrap(), long_sql(400));
-    let runs: Vec<_> = (1..=500).map(|id| run(id, day(1) + Span::minutes(id), format!("{sql} {id}"))).collect();
+    let mut ledger = Ledger::in_memory().unwrap();
+    let sql = long_sql(400);
+    let runs: Vec<_> = (1..=500).map(|id| run(id, day(1) + Duration::minutes(id), format!("{sql} {id}"))).collect();
     let empty = ledger.view().bytes().unwrap();
     ledger.write(day(1), |tx| runs.iter().try_for_each(|run| tx.add_run(run, &[]))).unwrap();
     assert!(runs.iter().all(|run| ledger.view().run_record(run.id).unwrap().as_ref() == Some(run)));
@@ -123,8 +126,8 @@ fn what_runs_have_in_common_is_stored_once() {
 #[test]
 fn a_body_longer_than_a_template_comes_back_whole() {
     for padding in ["", "a", "aa"] {
-        let (mut ledger, run) =
-            (Ledger::in_memory().unwrap(), run(1, day(1), padding.to_owned() + &"列".repeat(99_999)));
+        let mut ledger = Ledger::in_memory().unwrap();
+        let run = run(1, day(1), padding.to_owned() + &"列".repeat(99_999));
         ledger.write(day(1), |tx| tx.add_run(&run, &[])).unwrap();
         assert_eq!(ledger.view().run_record(1).unwrap(), Some(run));
     }
@@ -146,7 +149,7 @@ fn a_template_outlasts_its_day_for_as_long_as_a_row_needs_it() {
     };
     ledger.write(day(1), |tx| tx.put_window("payments", &record, true)).unwrap();
     ledger.write(day(1), |tx| tx.add_run(&run, std::slice::from_ref(&breakdown))).unwrap();
-    let retention = Retention { data: Span::days(1), history: Span::days(1) };
+    let retention = Retention { data: Duration::days(1), history: Duration::days(1) };
     let texts = |ledger: &Ledger, sql| ledger.view().rows::<(String,)>(sql, []).unwrap();
 
     ledger.write(day(4), |tx| tx.expire(retention)).unwrap();
@@ -155,7 +158,7 @@ fn a_template_outlasts_its_day_for_as_long_as_a_row_needs_it() {
     assert_eq!(ledger.view().run_record(1).unwrap(), Some(run));
     assert_eq!(texts(&ledger, "SELECT body FROM plain_breakdowns"), [(serde_json::to_string(&[breakdown]).unwrap(),)]);
 
-    ledger.write(day(4), |tx| tx.put_agenda("payments", &record, false).and_then(|()| tx.forget_data(1))).unwrap();
+    ledger.write(day(4), |tx| tx.put_schedule("payments", &record, false).and_then(|()| tx.forget_data(1))).unwrap();
     ledger.write(day(7), |tx| tx.expire(retention)).unwrap();
     assert_eq!(texts(&ledger, "SELECT shape FROM templates"), []);
 }
@@ -171,4 +174,28 @@ fn a_folder_in_use_or_of_a_newer_format_is_refused() {
         .execute_batch("PRAGMA user_version = 99")
         .unwrap();
     assert!(matches!(Ledger::open(folder.path()), Err(Error::Refused(why)) if why.contains("format 99")));
+}
+
+#[test]
+fn a_backfill_goes_with_its_history_unless_it_is_running() {
+    let mut ledger = Ledger::in_memory().unwrap();
+    let backfill = |id, state| Backfill {
+        id,
+        check: "payments".into(),
+        range: Window { start: EventTime(0), end: EventTime(1) },
+        state,
+        next: EventTime(0),
+        asked_at: None,
+        passed: 0,
+        not_passed: 0,
+        requested_at: day(1),
+        requested_by: "someone".into(),
+        finished_at: None,
+    };
+    let jobs = [(1, BackfillState::Running, 1), (2, BackfillState::Finished, 1), (3, BackfillState::Finished, 4)];
+    for (id, state, on_day) in jobs {
+        ledger.write(day(on_day), |tx| tx.put_backfill(&backfill(id, state))).unwrap();
+    }
+    ledger.write(day(4), |tx| tx.expire(Retention { data: Duration::days(1), history: Duration::days(1) })).unwrap();
+    assert_eq!([1, 2, 3].map(|id| ledger.view().backfill(id).unwrap().is_some()), [true, false, true]);
 }

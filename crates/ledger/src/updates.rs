@@ -1,18 +1,20 @@
-//! Writes. Each appends to history before it changes a table, unless it is only the scheduler's own bookkeeping.
+//! The scheduler's writes, on SQLite.
 
 use rusqlite::params;
 use serde_json::to_string;
 use tieout_core::comparison::{Breakdown, Comparison};
+use tieout_core::config::{Channel, Retention};
 use tieout_core::difference::Difference;
-use tieout_core::incident::Incident;
+use tieout_core::incident::{Incident, Notice};
 use tieout_core::lifecycle::{Close, WindowRecord};
 use tieout_core::progress::Progress;
 use tieout_core::verdict::Verdict;
 use tieout_core::{EventTime, Rule, Window};
 
+use crate::backend::{ReadState, WriteState};
 use crate::packing::Packed;
-use crate::records::{Backfill, BackfillState, CheckRecord, Fingerprints, Read, Run};
-use crate::{Result, Transaction};
+use crate::records::{Backfill, BackfillState, CheckRecord, Event, Fingerprints, IdKind, Read, RecordKind, Run};
+use crate::{Result, Transaction, retention};
 
 const DIFFERENCES_PER_RECORD: usize = 1_000;
 
@@ -23,38 +25,45 @@ fn round_up(micros: i64) -> i64 {
 }
 
 impl Transaction<'_> {
-    /// The next id of a run, an incident, a notice, a read or a backfill.
-    pub fn next_id(&self, of: &str) -> Result<i64> {
+    /// The run's files and tags have been removed.
+    pub fn forget_data(&self, run_id: i64) -> Result<()> {
+        self.run("UPDATE runs SET data = 'gone' WHERE run_id = ?", [run_id]).map(drop)
+    }
+}
+
+impl WriteState for Transaction<'_> {
+    fn next_id(&self, kind: IdKind) -> Result<i64> {
         let sql = "INSERT INTO counters VALUES (?, 1) ON CONFLICT DO UPDATE SET value = value + 1 RETURNING value";
-        Ok(self.0.prepare_cached(sql)?.query_row([of], |row| row.get(0))?)
+        Ok(self.0.prepare_cached(sql)?.query_row([kind.as_str()], |row| row.get(0))?)
     }
 
-    pub fn put_check(&self, check: &str, record: &CheckRecord) -> Result<()> {
+    fn put_check(&self, check: &str, record: &CheckRecord) -> Result<()> {
         self.run("REPLACE INTO checks VALUES (?, ?)", params![check, to_string(record)?]).map(drop)
     }
 
-    pub fn put_fingerprints(&self, check: &str, fingerprints: &Fingerprints) -> Result<()> {
+    fn put_fingerprints(&self, check: &str, fingerprints: &Fingerprints) -> Result<()> {
         self.run("REPLACE INTO fingerprints VALUES (?, ?)", params![check, to_string(fingerprints)?]).map(drop)
     }
 
-    pub fn add_rule(&self, check: &str, rule: &Rule) -> Result<()> {
+    fn add_rule(&self, check: &str, rule: &Rule) -> Result<()> {
         let version = rule.version();
         if self.rule(check, &version)?.is_none() {
             let body = to_string(rule)?;
-            let sequence = self.append("rule", Some(check), None, &body)?;
+            let sequence = self.append(RecordKind::Rule, Some(check), None, &body)?;
             let row = params![check, version.0, self.now.0, rule.text(), body, sequence];
             self.run("INSERT INTO rules VALUES (?, ?, ?, ?, ?, ?)", row)?;
         }
         Ok(())
     }
 
-    pub fn put_window(&self, check: &str, record: &WindowRecord, is_active: bool) -> Result<()> {
-        let (Window { start, end }, standing) = (record.window, &record.standing);
-        let body = to_string(standing)?;
-        let shape = standing.look.as_ref().map_or("window".into(), |look| format!("window {}", look.rule_version));
+    fn put_window(&self, check: &str, record: &WindowRecord, is_active: bool) -> Result<()> {
+        let Window { start, end } = record.window;
+        let status = &record.status;
+        let body = to_string(status)?;
+        let shape = status.result.as_ref().map_or("window".into(), |result| format!("window {}", result.rule_version));
         let packed = self.pack(check, &shape, &body)?;
-        let sequence = self.append_packed("window", Some(check), Some(start), &body, &packed)?;
-        let source_rows = standing.look.as_ref().map_or(0, |look| look.comparison.source_rows);
+        let sequence = self.append_packed(RecordKind::Window, Some(check), Some(start), &body, &packed)?;
+        let source_rows = status.result.as_ref().map_or(0, |result| result.comparison.source_rows);
         self.run(
             "INSERT INTO windows VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12) ON CONFLICT DO UPDATE SET \
              (window_end, state, active, due, missed, source_rows, sequence, agenda, template, packed) = \
@@ -63,13 +72,13 @@ impl Transaction<'_> {
                 check,
                 start.0,
                 end.0,
-                standing.state.as_str(),
+                status.state.as_str(),
                 is_active,
                 record.is_due(),
-                standing.missed_by.is_some(),
+                status.missed_by.is_some(),
                 source_rows,
                 sequence,
-                to_string(&record.agenda)?,
+                to_string(&record.schedule)?,
                 packed.template,
                 packed.value
             ],
@@ -77,34 +86,39 @@ impl Transaction<'_> {
         .map(drop)
     }
 
-    /// For a window whose standing has not changed.
-    pub fn put_agenda(&self, check: &str, record: &WindowRecord, is_active: bool) -> Result<()> {
+    fn put_schedule(&self, check: &str, record: &WindowRecord, is_active: bool) -> Result<()> {
         self.run(
             "UPDATE windows SET (active, due, agenda) = (?, ?, ?) WHERE check_name = ? AND window_start = ?",
-            params![is_active, record.is_due(), to_string(&record.agenda)?, check, record.window.start.0],
+            params![is_active, record.is_due(), to_string(&record.schedule)?, check, record.window.start.0],
         )
         .map(drop)
     }
 
-    pub fn put_close(&self, check: &str, close: &Close, is_obeyed: bool) -> Result<()> {
-        let (Window { start, end }, body) = (close.window, to_string(close)?);
-        let kind = if is_obeyed { "close" } else { "ignored_close" };
+    fn put_close(&self, check: &str, close: &Close, is_valid: bool) -> Result<()> {
+        let Window { start, end } = close.window;
+        let body = to_string(close)?;
+        let kind = if is_valid { RecordKind::Close } else { RecordKind::IgnoredClose };
         let sequence = self.append_packed(kind, Some(check), Some(start), &body, &self.pack(check, "close", &body)?)?;
-        let row = params![check, start.0, end.0, is_obeyed, body, sequence];
+        let row = params![check, start.0, end.0, is_valid, body, sequence];
         self.run("REPLACE INTO closes VALUES (?, ?, ?, ?, ?, ?)", row).map(drop)
     }
 
-    pub fn put_progress(&self, check: &str, progress: &Progress) -> Result<()> {
+    fn put_progress(&self, check: &str, progress: &Progress) -> Result<()> {
         let row = params![check, progress.source_partition, to_string(progress)?];
         self.run("REPLACE INTO progress VALUES (?, ?, ?)", row).map(drop)
     }
 
-    pub fn put_differences(&self, check: &str, window: Window, differences: &[&Difference]) -> Result<()> {
+    fn put_differences(&self, check: &str, window: Window, differences: &[&Difference]) -> Result<()> {
         for chunk in differences.chunks(DIFFERENCES_PER_RECORD) {
             let bodies = chunk.iter().map(to_string).collect::<Result<Vec<_>, _>>()?;
             let list = format!("[{}]", bodies.join(","));
-            let sequence =
-                self.append_packed("differences", Some(check), Some(window.start), &list, &Packed::alone(&list)?)?;
+            let sequence = self.append_packed(
+                RecordKind::Differences,
+                Some(check),
+                Some(window.start),
+                &list,
+                &Packed::alone(&list)?,
+            )?;
             for (difference, body) in chunk.iter().zip(bodies) {
                 let lateness = difference.lateness().filter(|_| difference.landed_via.is_none()).map(|span| span.0);
                 let step = match difference.verdict {
@@ -137,14 +151,15 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// Call this after storing the run's differences: a replay takes those that came before it in history.
-    pub fn add_run(&self, run: &Run, breakdowns: &[Breakdown]) -> Result<()> {
+    fn add_run(&self, run: &Run, breakdowns: &[Breakdown]) -> Result<()> {
         let body = to_string(run)?;
         let shape = if run.comparison.is_some() { format!("run {}", run.rule_version) } else { "broken run".into() };
         let packed = self.pack(&run.check, &shape, &body)?;
-        let sequence = self.append_packed("run", Some(&run.check), Some(run.window.start), &body, &packed)?;
+        let sequence = self.append_packed(RecordKind::Run, Some(&run.check), Some(run.window.start), &body, &packed)?;
         let data = if run.source.is_some() { "kept" } else { "gone" };
-        let (start, finished_at, Packed { template, value }) = (run.window.start.0, run.finished_at.0, packed);
+        let start = run.window.start.0;
+        let finished_at = run.finished_at.0;
+        let Packed { template, value } = packed;
         let row = params![run.id, run.check, start, finished_at, data, run.saved_bytes(), sequence, template, value];
         self.run("INSERT INTO runs VALUES (?, ?, ?, ?, ?, 0, ?, ?, ?, ?)", row)?;
         let agrees = run.comparison.as_ref().filter(|_| run.error.is_none()).map(Comparison::agrees);
@@ -160,8 +175,7 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// Gives up the data versions of a window's runs, but for those in `keep` and those that were served.
-    pub fn release_data(&self, check: &str, start: EventTime, keep: [Option<i64>; 4]) -> Result<()> {
+    fn release_data(&self, check: &str, start: EventTime, keep: [Option<i64>; 4]) -> Result<()> {
         let [a, b, c, d] = keep.map(Option::unwrap_or_default);
         self.run(
             "UPDATE runs SET data = 'released' \
@@ -171,32 +185,52 @@ impl Transaction<'_> {
         .map(drop)
     }
 
-    /// The run's files and tags have been removed.
-    pub fn forget_data(&self, run_id: i64) -> Result<()> {
-        self.run("UPDATE runs SET data = 'gone' WHERE run_id = ?", [run_id]).map(drop)
-    }
-
-    pub fn put_incident(&self, incident: &Incident) -> Result<()> {
+    fn put_incident(&self, incident: &Incident) -> Result<()> {
         let body = to_string(incident)?;
-        let sequence = self.append("incident", Some(&incident.check), Some(incident.first_window.start), &body)?;
+        let sequence =
+            self.append(RecordKind::Incident, Some(&incident.check), Some(incident.first_window.start), &body)?;
         let row =
             params![incident.id, incident.check, incident.closed_at.is_none(), incident.range.end.0, sequence, body];
         self.run("REPLACE INTO incidents VALUES (?, ?, ?, ?, ?, ?)", row).map(drop)
     }
 
-    pub fn put_read(&self, check: &str, read: &Read) -> Result<()> {
+    fn put_read(&self, check: &str, read: &Read) -> Result<()> {
         let body = to_string(read)?;
-        let sequence = self.append("read", Some(check), Some(read.window.start), &body)?;
+        let sequence = self.append(RecordKind::Read, Some(check), Some(read.window.start), &body)?;
         let row = params![read.id, check, read.window.start.0, read.changed_at.is_some(), sequence, body];
         self.run("REPLACE INTO reads VALUES (?, ?, ?, ?, ?, ?)", row)?;
         self.run("UPDATE runs SET served = 1 WHERE run_id = ? AND NOT served", [read.run_id]).map(drop)
     }
 
-    pub fn put_backfill(&self, backfill: &Backfill) -> Result<()> {
-        if self.backfill(backfill.id)?.is_none_or(|stored| stored.state != backfill.state) {
-            self.note("backfill", &backfill.check, None, backfill)?;
+    fn put_backfill(&self, backfill: &Backfill) -> Result<()> {
+        let body = to_string(backfill)?;
+        if self.backfill(backfill.id)?.is_some_and(|stored| stored.state == backfill.state) {
+            return self
+                .run("UPDATE backfills SET body = ? WHERE backfill_id = ?", params![body, backfill.id])
+                .map(drop);
         }
-        let row = params![backfill.id, backfill.check, backfill.state == BackfillState::Running, to_string(backfill)?];
-        self.run("REPLACE INTO backfills VALUES (?, ?, ?, ?)", row).map(drop)
+        let sequence = self.append(RecordKind::Backfill, Some(&backfill.check), None, &body)?;
+        let row = params![backfill.id, backfill.check, backfill.state == BackfillState::Running, body, sequence];
+        self.run("REPLACE INTO backfills VALUES (?, ?, ?, ?, ?)", row).map(drop)
+    }
+
+    fn add_notice(&self, notice: &Notice, channels: &[Channel]) -> Result<()> {
+        let id = self.next_id(IdKind::Notice)?;
+        let body = to_string(notice)?;
+        let sequence = self.append(RecordKind::Notice, Some(&notice.check), Some(notice.window.start), &body)?;
+        self.run("INSERT INTO notices VALUES (?, ?, ?, ?)", params![id, notice.check, sequence, body])?;
+        for channel in channels {
+            let row = params![id, channel.as_str(), notice.owner.as_deref().unwrap_or_default(), i64::MIN];
+            self.run("INSERT INTO deliveries VALUES (?, ?, ?, 0, ?, NULL)", row)?;
+        }
+        Ok(())
+    }
+
+    fn add_event(&self, check: &str, start: Option<EventTime>, event: &Event<'_>) -> Result<()> {
+        self.append(event.kind(), Some(check), start, &to_string(event)?).map(drop)
+    }
+
+    fn expire(&self, retention: Retention) -> Result<()> {
+        retention::expire(self, retention)
     }
 }

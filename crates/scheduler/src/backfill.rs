@@ -4,14 +4,16 @@ use tieout_core::incident::{Notice, NoticeKind};
 use tieout_core::lifecycle::State;
 use tieout_core::summary::counted;
 use tieout_core::{WallTime, Window};
-use tieout_ledger::records::{Backfill, BackfillState};
+use tieout_ledger::Backend;
+use tieout_ledger::records::{Backfill, BackfillState, IdKind};
 
-use crate::check::CheckState;
-use crate::{Checks, Error, Result, Scheduler, Step};
+use crate::check::{CheckState, Checks};
+use crate::step::Step;
+use crate::{Error, Result, Scheduler};
 
 const MAX_WINDOWS: i64 = 200_000;
 
-impl Scheduler {
+impl<L: Backend> Scheduler<L> {
     pub fn backfill(&mut self, check: &str, range: Window, by: &str, now: WallTime) -> Result<Backfill> {
         self.change(now, |checks, step| {
             let check = checks.named(check)?;
@@ -23,7 +25,7 @@ impl Scheduler {
                 return Err(Error::Invalid(format!("{range} holds {windows} windows; a backfill takes {MAX_WINDOWS}")));
             }
             let backfill = Backfill {
-                id: step.tx.next_id("backfill")?,
+                id: step.write.next_id(IdKind::Backfill)?,
                 check: check.name.clone(),
                 range,
                 state: BackfillState::Running,
@@ -35,7 +37,7 @@ impl Scheduler {
                 requested_by: by.to_owned(),
                 finished_at: None,
             };
-            step.tx.put_backfill(&backfill)?;
+            step.write.put_backfill(&backfill)?;
             Ok(backfill)
         })
     }
@@ -43,19 +45,19 @@ impl Scheduler {
     /// Cancels a backfill, or resumes it from the window that it had reached.
     pub fn set_backfill(&mut self, id: i64, state: BackfillState, now: WallTime) -> Result<Backfill> {
         self.change(now, |_, step| {
-            let stored = step.tx.backfill(id)?.ok_or(Error::Invalid(format!("there is no backfill {id}")))?;
+            let stored = step.read.backfill(id)?.ok_or(Error::Invalid(format!("there is no backfill {id}")))?;
             if stored.state == BackfillState::Finished {
                 return Ok(stored);
             }
             let backfill = Backfill { state, ..stored };
-            step.tx.put_backfill(&backfill)?;
+            step.write.put_backfill(&backfill)?;
             Ok(backfill)
         })
     }
 }
 
 pub fn advance(checks: &mut Checks, step: &Step<'_>) -> Result<()> {
-    for backfill in step.tx.running_backfills()? {
+    for backfill in step.read.running_backfills()? {
         if let Some(check) = checks.0.get_mut(&backfill.check) {
             advance_one(backfill, check, step)?;
         }
@@ -68,23 +70,26 @@ fn advance_one(mut backfill: Backfill, check: &mut CheckState, step: &Step<'_>) 
         let window = check.record.calendar.window_at(backfill.next);
         match check.find(window, step)? {
             Some(record) if !record.is_answered_since(asked_at) => return Ok(()),
-            Some(record) if record.standing.state == State::Passed => backfill.passed += 1,
+            Some(record) if record.status.state == State::Passed => backfill.passed += 1,
             _ => backfill.not_passed += 1,
         }
         backfill.next = window.end;
     }
     if backfill.next < backfill.range.end {
         check.request(check.record.calendar.window_at(backfill.next), step, |record| {
-            record.agenda.backfill_id = record.agenda.backfill_id.or(record.standing.backfill.then_some(backfill.id));
+            record.schedule.backfill_id = record.schedule.backfill_id.or(record.status.backfill.then_some(backfill.id));
         })?;
         backfill.asked_at = Some(step.now);
     } else {
-        (backfill.state, backfill.finished_at) = (BackfillState::Finished, Some(step.now));
-        let (herald, Backfill { id, passed, not_passed, range, .. }) = (check.herald(step), &backfill);
+        backfill.state = BackfillState::Finished;
+        backfill.finished_at = Some(step.now);
+        let notifier = check.notifier(step);
+        let Backfill { id, passed, not_passed, range, .. } = &backfill;
         let text =
             format!("backfill {id} has finished; {} passed, and {not_passed} did not", counted(*passed, "window"));
-        let (text, owner) = (herald.sentence(*range, &text), check.policy.owner.as_deref());
-        herald.send(&Notice::new(NoticeKind::Backfill, &check.name, owner, *range, text, step.now))?;
+        let text = notifier.sentence(*range, &text);
+        let owner = check.policy.owner.as_deref();
+        notifier.send(&Notice::new(NoticeKind::Backfill, &check.name, owner, *range, text, step.now))?;
     }
-    Ok(step.tx.put_backfill(&backfill)?)
+    Ok(step.write.put_backfill(&backfill)?)
 }

@@ -6,14 +6,26 @@ use std::sync::Arc;
 use tieout_core::config::Policy;
 use tieout_core::lifecycle::{Context, WindowRecord};
 use tieout_core::progress::SourceProgress;
-use tieout_core::{EventTime, Rule, RuleVersion, Span, WallTime, Window};
+use tieout_core::{Duration, EventTime, Rule, RuleVersion, WallTime, Window, unknown_name};
 use tieout_ledger::records::CheckRecord;
 
-use crate::incidents::Herald;
-use crate::{Error, Result, Step, Task};
+use crate::incidents::Notifier;
+use crate::step::Step;
+use crate::{Error, Result, Task};
 
 /// After a long stop, the missed windows are made this many at a time.
 const WINDOWS_PER_TICK: usize = 1_000;
+
+/// The configured checks, by name.
+pub struct Checks(pub BTreeMap<String, CheckState>);
+
+impl Checks {
+    pub fn named(&mut self, name: &str) -> Result<&mut CheckState> {
+        let refusal =
+            (!self.0.contains_key(name)).then(|| unknown_name("check", name, self.0.keys().map(String::as_str)));
+        self.0.get_mut(name).ok_or_else(|| Error::Invalid(refusal.unwrap_or_default()))
+    }
+}
 
 pub struct CheckState {
     pub name: String,
@@ -32,15 +44,15 @@ pub struct CheckState {
 pub struct Activity {
     pub running: BTreeSet<EventTime>,
     pub is_sweeping: bool,
-    pub run_time: Span,
+    pub run_time: Duration,
 }
 
-/// A window with a look or an alert still to come, as the ledger has it.
+/// A window with a run or an alert still to come, as the ledger has it.
 pub struct Active {
     pub record: WindowRecord,
     pub reviewed_at: WallTime,
     pub review_at: Option<WallTime>,
-    pub look_at: Option<WallTime>,
+    pub run_at: Option<WallTime>,
 }
 
 impl CheckState {
@@ -55,8 +67,8 @@ impl CheckState {
         }
     }
 
-    pub fn herald<'a>(&'a self, step: &'a Step<'a>) -> Herald<'a> {
-        Herald { step, check: &self.name, policy: &self.policy, zone: self.rule.timezone }
+    pub fn notifier<'a>(&'a self, step: &'a Step<'a>) -> Notifier<'a> {
+        Notifier { step, check: &self.name, policy: &self.policy, zone: self.rule.timezone }
     }
 
     pub fn rule_named(&mut self, version: &RuleVersion, step: &Step<'_>) -> Result<Arc<Rule>> {
@@ -64,20 +76,20 @@ impl CheckState {
             return Ok(rule.clone());
         }
         let unknown = || Error::Invalid(format!("`{}` has never had rule version {version}", self.name));
-        let rule = Arc::new(step.tx.rule(&self.name, version)?.ok_or_else(unknown)?);
+        let rule = Arc::new(step.read.rule(&self.name, version)?.ok_or_else(unknown)?);
         self.rules.insert(version.clone(), rule.clone());
         Ok(rule)
     }
 
     pub fn rule_of(&mut self, record: &WindowRecord, step: &Step<'_>) -> Result<Arc<Rule>> {
-        self.rule_named(record.standing.rule_version.as_ref().unwrap_or(&self.version.clone()), step)
+        self.rule_named(record.status.rule_version.as_ref().unwrap_or(&self.version.clone()), step)
     }
 
     /// The window, if it has been made.
     pub fn find(&self, window: Window, step: &Step<'_>) -> Result<Option<WindowRecord>> {
         let record = match self.windows.get(&window.start) {
             Some(active) => Some(active.record.clone()),
-            None => step.tx.window(&self.name, window.start)?,
+            None => step.read.window(&self.name, window.start)?,
         };
         Ok(record.filter(|record| record.window == window))
     }
@@ -87,14 +99,14 @@ impl CheckState {
         &mut self,
         window: Window,
         step: &Step<'_>,
-        change: impl FnOnce(&mut WindowRecord, &Context<'_>, &Herald<'_>) -> Result<T>,
+        change: impl FnOnce(&mut WindowRecord, &Context<'_>, &Notifier<'_>) -> Result<T>,
     ) -> Result<T> {
         let stored = self.find(window, step)?;
         let mut record = match &stored {
             Some(stored) => stored.clone(),
             None => {
                 let mut record = WindowRecord::new(window, None, self.record.loaded_at);
-                record.agenda.has_readers = !step.tx.unchanged_reads(&self.name, window.start)?.is_empty();
+                record.schedule.has_readers = !step.read.unchanged_reads(&self.name, window.start)?.is_empty();
                 record
             }
         };
@@ -108,23 +120,26 @@ impl CheckState {
         if stored.is_some() {
             record.advance(&context);
         }
-        let outcome = change(&mut record, &context, &self.herald(step))?;
+        let outcome = change(&mut record, &context, &self.notifier(step))?;
 
         let rule = self.rule_of(&record, step)?;
         let context = self.context(&rule, step);
         record.advance(&context);
-        self.herald(step).review(&mut record, &context)?;
+        self.notifier(step).review(&mut record, &context)?;
 
         let is_active = !record.is_at_rest(&context);
-        let (review_at, look_at) = (record.next_change(&context), record.next_look(&context));
+        let review_at = record.next_change(&context);
+        let run_at = record.next_run(&context);
         let was_active = self.windows.remove(&window.start).is_some();
         match &stored {
             Some(stored) if *stored == record && was_active == is_active => {}
-            Some(stored) if stored.standing == record.standing => step.tx.put_agenda(&self.name, &record, is_active)?,
-            _ => step.tx.put_window(&self.name, &record, is_active)?,
+            Some(stored) if stored.status == record.status => {
+                step.write.put_schedule(&self.name, &record, is_active)?
+            }
+            _ => step.write.put_window(&self.name, &record, is_active)?,
         }
         if is_active {
-            self.windows.insert(window.start, Active { record, reviewed_at: step.now, review_at, look_at });
+            self.windows.insert(window.start, Active { record, reviewed_at: step.now, review_at, run_at });
         }
         Ok(outcome)
     }
@@ -144,12 +159,12 @@ impl CheckState {
             self.review(window, step)?;
             self.record.made_until = window.end;
         }
-        Ok(step.tx.put_check(&self.name, &self.record)?)
+        Ok(step.write.put_check(&self.name, &self.record)?)
     }
 
     /// Does what the passing of time has made due.
     pub fn catch_up(&mut self, step: &Step<'_>) -> Result<()> {
-        self.make_windows(step.now.as_event_time() + Span(1), step)?;
+        self.make_windows(step.now.as_event_time() + Duration(1), step)?;
         let is_due = |active: &&Active| active.review_at.is_some_and(|at| at <= step.now);
         let due: Vec<_> = self.windows.values().filter(is_due).map(|active| active.record.window).collect();
         due.into_iter().try_for_each(|window| self.review(window, step))
@@ -162,11 +177,11 @@ impl CheckState {
         }
     }
 
-    /// A look that is due and has not started is waiting for a task to finish, not for a time.
+    /// A run that is due and has not started is waiting for a task to finish, not for a time.
     pub fn wake_at(&self, now: WallTime) -> Option<WallTime> {
-        let looks = self.windows.values().map(|active| active.look_at).chain([self.sweep_at()]);
+        let results = self.windows.values().map(|active| active.run_at).chain([self.sweep_at()]);
         let reviews = self.windows.values().map(|active| active.review_at);
-        let moments = looks.flatten().filter(|at| *at > now).chain(reviews.flatten());
+        let moments = results.flatten().filter(|at| *at > now).chain(reviews.flatten());
         moments.chain([self.record.made_until.on_the_clock()]).min()
     }
 }

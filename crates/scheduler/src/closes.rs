@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use tieout_core::lifecycle::{CLOCK_SKEW, Close, Obedience, SealedBy, State, WindowRecord};
+use tieout_core::lifecycle::{CLOCK_SKEW, Close, CloseValidity, SealedBy, State, WindowRecord};
 use tieout_core::progress::{Progress, SourceProgress};
 use tieout_core::{WallTime, Window};
+use tieout_ledger::Backend;
 
 use crate::check::CheckState;
-use crate::{Error, Result, Scheduler, Step};
+use crate::step::Step;
+use crate::{Error, Result, Scheduler};
 
 /// Of its check's windows. A job whose own are longer than this is wrong.
 const WINDOWS_PER_CLOSE: usize = 10_000;
@@ -15,7 +17,7 @@ const WINDOWS_PER_CLOSE: usize = 10_000;
 const WINDOWS_PER_BATCH: usize = 100_000;
 const MAX_PARTITIONS: usize = 10_000;
 
-impl Scheduler {
+impl<L: Backend> Scheduler<L> {
     /// Returns how many of the closes were not already held.
     pub fn close(&mut self, closes: &[(String, Close)], now: WallTime) -> Result<u64> {
         // In order, so that a window is sealed by its own close rather than by a later one in the same batch.
@@ -34,10 +36,10 @@ impl Scheduler {
             }
             let mut stored = 0;
             for (name, close) in ordered {
-                let is_obeyed = matches!(close.obedience(now), Obedience::Obey { .. });
-                match step.tx.close(name, close.window)? {
-                    Some((held, was_obeyed)) if was_obeyed || !is_obeyed || held == *close => continue,
-                    _ => step.tx.put_close(name, close, is_obeyed)?,
+                let is_valid = matches!(close.validity(now), CloseValidity::Valid { .. });
+                match step.read.close(name, close.window)? {
+                    Some((held, was_valid)) if was_valid || !is_valid || held == *close => continue,
+                    _ => step.write.put_close(name, close, is_valid)?,
                 }
                 stored += 1;
                 match checks.0.get_mut(name) {
@@ -61,7 +63,7 @@ impl Scheduler {
             for (name, mut reports) in by_check {
                 let mut source: SourceProgress = match checks.0.get(&name) {
                     Some(check) => check.source.clone(),
-                    None => step.tx.progress(&name)?.into_iter().collect(),
+                    None => step.read.progress(&name)?.into_iter().collect(),
                 };
                 reports.sort_by_key(|report| report.observed_at);
                 let mut latest = BTreeMap::new();
@@ -77,7 +79,7 @@ impl Scheduler {
                 sources.push((name, source, latest));
             }
             for (name, source, latest) in sources {
-                latest.values().try_for_each(|report| step.tx.put_progress(&name, report))?;
+                latest.values().try_for_each(|report| step.write.put_progress(&name, report))?;
                 if let Some(check) = checks.0.get_mut(&name) {
                     check.take_progress(source);
                 }
@@ -104,28 +106,29 @@ impl Scheduler {
 }
 
 fn keep_for_later(check: &str, close: &Close, step: &Step<'_>) -> Result<()> {
-    if step.tx.window(check, close.window.start)?.is_none() {
+    if step.read.window(check, close.window.start)?.is_none() {
         let mut record = WindowRecord::new(close.window, None, step.now);
-        if let Obedience::Obey { watermark } = close.obedience(step.now) {
+        if let CloseValidity::Valid { watermark } = close.validity(step.now) {
             record.seal(SealedBy::Job, watermark, step.now);
             record.count(close, step.now);
         }
-        step.tx.put_window(check, &record, false)?;
+        step.write.put_window(check, &record, false)?;
     }
     Ok(())
 }
 
 impl CheckState {
     pub fn apply_close(&mut self, close: &Close, step: &Step<'_>) -> Result<()> {
-        let watermark = match close.obedience(step.now) {
-            Obedience::Obey { watermark } => watermark,
-            Obedience::Report(why) => return self.report_close(close, why, step),
+        let watermark = match close.validity(step.now) {
+            CloseValidity::Valid { watermark } => watermark,
+            CloseValidity::Ignored(why) => return self.report_close(close, why, step),
         };
         // At the end of its input a job closes windows that it has only begun. Of the rest of them it knows nothing.
-        let (end, horizon) = (close.window.end, (step.now + CLOCK_SKEW).as_event_time());
+        let end = close.window.end;
+        let horizon = (step.now + CLOCK_SKEW).as_event_time();
         self.make_windows(end.min(horizon), step)?;
         // The job's windows need not be the check's: its word covers every window that ends no later.
-        let unsealed = self.windows.values().filter(|active| active.record.standing.seal.is_none());
+        let unsealed = self.windows.values().filter(|active| active.record.status.seal.is_none());
         let mut covered: Vec<Window> = unsealed.map(|active| active.record.window).collect();
         covered.extend(self.record.calendar.windows_in(close.window).take(WINDOWS_PER_CLOSE));
         let is_counted = |window: &Window| close.row_count > Some(0) && close.window.hull(*window) == *window;
@@ -146,18 +149,18 @@ impl CheckState {
             })?;
         }
         if self.record.ignored_close.take().is_some() {
-            step.tx.put_check(&self.name, &self.record)?;
+            step.write.put_check(&self.name, &self.record)?;
         }
         Ok(())
     }
 
     fn report_close(&mut self, close: &Close, why: String, step: &Step<'_>) -> Result<()> {
         self.record.ignored_close = Some(format!("{why} (window {})", close.window));
-        step.tx.put_check(&self.name, &self.record)?;
+        step.write.put_check(&self.name, &self.record)?;
         let window = self.record.calendar.window_at(close.window.start);
-        if self.find(window, step)?.is_some_and(|record| record.standing.seal.is_none()) {
+        if self.find(window, step)?.is_some_and(|record| record.status.seal.is_none()) {
             self.update(window, step, |record, _, _| {
-                record.standing.note = Some(why);
+                record.status.note = Some(why);
                 Ok(())
             })?;
         }
@@ -166,7 +169,7 @@ impl CheckState {
 
     fn take_progress(&mut self, source: SourceProgress) {
         self.source = source;
-        for active in self.windows.values_mut().filter(|active| active.record.standing.state != State::Passed) {
+        for active in self.windows.values_mut().filter(|active| active.record.status.state != State::Passed) {
             let soonest = active.reviewed_at + active.record.review_spacing(&self.rule);
             active.review_at = Some(active.review_at.map_or(soonest, |at| at.min(soonest)));
         }

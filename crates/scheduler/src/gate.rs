@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use tieout_core::config::{GateMode, Mode};
 use tieout_core::lifecycle::{State, WindowRecord};
-use tieout_core::{Rule, Span, WallTime, Window};
-use tieout_ledger::records::{Read, Run};
+use tieout_core::{Duration, Rule, WallTime, Window};
+use tieout_ledger::Backend;
+use tieout_ledger::records::{IdKind, Read, Run};
 
 use crate::check::CheckState;
-use crate::{Error, Result, Scheduler, Step};
+use crate::step::Step;
+use crate::upstream::{first_bad_hop, unmade};
+use crate::{Error, Result, Scheduler};
 
 /// In one read, and in the search for a fallback.
 const MAX_WINDOWS: usize = 50_000;
@@ -16,7 +19,7 @@ const WINDOWS_NAMED: usize = 10;
 
 /// A read that the gate allows.
 #[derive(Clone, Debug)]
-pub struct Passage {
+pub struct GateDecision {
     pub read_id: i64,
     pub mode: GateMode,
     pub covers: Window,
@@ -37,7 +40,7 @@ pub struct Served {
     target_digest: Option<u64>,
 }
 
-impl Scheduler {
+impl<L: Backend> Scheduler<L> {
     /// With no `caller` this only looks ahead, as a query's planning does, and records nothing.
     pub fn gate(
         &mut self,
@@ -46,7 +49,7 @@ impl Scheduler {
         mode: Option<GateMode>,
         caller: Option<&str>,
         now: WallTime,
-    ) -> Result<Passage> {
+    ) -> Result<GateDecision> {
         if range.start >= range.end || !range.start.is_plausible() || !range.end.is_plausible() {
             return Err(Error::Invalid(format!("{range} is not a range: `from` must be before `to`")));
         }
@@ -69,12 +72,12 @@ impl Scheduler {
                 }
                 _ => (range, asked),
             };
-            let mut passage = Passage { read_id: 0, mode, covers, rule: check.rule.clone(), windows };
+            let mut decision = GateDecision { read_id: 0, mode, covers, rule: check.rule.clone(), windows };
             if let Some(caller) = caller {
-                passage.read_id = step.tx.next_id("read")?;
-                check.record_read(&passage, caller, step)?;
+                decision.read_id = step.write.next_id(IdKind::Read)?;
+                check.record_read(&decision, caller, step)?;
             }
-            Ok(passage)
+            Ok(decision)
         })
     }
 }
@@ -91,32 +94,6 @@ fn refusal(check: &str, windows: &[Served]) -> Error {
     Error::Refused(format!("{check} is not safe to read: {}", bad.join("; ")))
 }
 
-fn unmade(window: Window, now: WallTime) -> (State, String) {
-    match window.end.on_the_clock() > now {
-        true => (State::Open, "open".into()),
-        false => (State::NotRun, "not_run: it is from before the check was loaded; `tieout backfill` runs it".into()),
-    }
-}
-
-/// The first upstream check with a window that overlaps `window` and is not usable: its name, window and reason.
-pub fn first_bad_hop(check: &str, window: Window, step: &Step<'_>) -> Result<Option<String>> {
-    let mut upstream = step.config.upstream_of(check);
-    upstream.retain(|name| step.config.checks.get(*name).is_some_and(|check| check.policy.mode == Mode::Enforce));
-    for name in upstream {
-        let Some(record) = step.tx.check(name)? else { continue };
-        for hop in record.calendar.windows_in(window) {
-            let refusal = match step.tx.window(name, hop.start)?.filter(|record| record.window == hop) {
-                Some(record) => record.gate_refusal(),
-                None => Some(unmade(hop, step.now).1),
-            };
-            if let Some(refusal) = refusal {
-                return Ok(Some(format!("{name}, whose window {hop} is {refusal}")));
-            }
-        }
-    }
-    Ok(None)
-}
-
 impl CheckState {
     fn assess(&mut self, window: Window, step: &Step<'_>) -> Result<Served> {
         let Some(record) = self.find(window, step)? else {
@@ -130,25 +107,28 @@ impl CheckState {
                 target_digest: None,
             });
         };
-        let WindowRecord { standing, agenda, .. } = &record;
-        let (look, servable) = (record.current_look(), standing.servable);
+        let WindowRecord { status, schedule, .. } = &record;
+        let result = record.current_result();
+        let servable = status.servable;
         let mut served = Served {
             window,
-            state: standing.state,
+            state: status.state,
             refusal: record.gate_refusal(),
             verified: None,
-            verified_as_of: agenda.verified_as_of,
-            target_digest: servable.map(|run| run.target_digest).or(look.map(|look| look.comparison.target_digest)),
+            verified_as_of: schedule.verified_as_of,
+            target_digest: servable
+                .map(|run| run.target_digest)
+                .or(result.map(|result| result.comparison.target_digest)),
         };
         if served.refusal.is_none() {
             served.refusal =
                 first_bad_hop(&self.name, window, step)?.map(|hop| format!("passed, but depends on {hop}"));
         }
         if let Some(servable) = servable.filter(|_| served.refusal.is_none()) {
-            match step.tx.run_record(servable.run_id)? {
-                Some(run) if step.tx.is_data_kept(run.id)? => {
+            match step.read.run_record(servable.run_id)? {
+                Some(run) if step.read.is_data_kept(run.id)? => {
                     let rule = self.rule_named(&run.rule_version, step)?;
-                    if look.is_none_or(|look| look.run_id != run.id || look.unproven > 0) {
+                    if result.is_none_or(|result| result.run_id != run.id || result.unproven > 0) {
                         served.verified_as_of = Some(run.started_at);
                     }
                     served.verified = Some((run, rule));
@@ -167,7 +147,7 @@ impl CheckState {
         let mut windows: Vec<Served> = Vec::new();
         let mut before = range.end;
         for _ in 0..MAX_WINDOWS {
-            let Some(record) = step.tx.passed_window_before(&self.name, before)? else { break };
+            let Some(record) = step.read.passed_window_before(&self.name, before)? else { break };
             let served = self.assess(record.window, step)?;
             if let Some(latest) = windows.first() {
                 let is_enough = latest.window.end.min(range.end) - before >= range.end - range.start;
@@ -181,17 +161,17 @@ impl CheckState {
         windows.reverse();
         let (Some(first), Some(last)) = (windows.first(), windows.last()) else { return Ok(None) };
         let end = last.window.end.min(range.end);
-        let length: Span = range.end - range.start;
+        let length: Duration = range.end - range.start;
         Ok(Some((Window { start: first.window.start.max(end - length), end }, windows)))
     }
 
-    fn record_read(&mut self, passage: &Passage, caller: &str, step: &Step<'_>) -> Result<()> {
-        for served in &passage.windows {
+    fn record_read(&mut self, decision: &GateDecision, caller: &str, step: &Step<'_>) -> Result<()> {
+        for served in &decision.windows {
             let read = Read {
-                id: passage.read_id,
+                id: decision.read_id,
                 window: served.window,
                 caller: caller.to_owned(),
-                mode: passage.mode,
+                mode: decision.mode,
                 read_at: step.now,
                 state: served.state,
                 run_id: served.verified.as_ref().map(|(run, _)| run.id),
@@ -199,10 +179,10 @@ impl CheckState {
                 changed_at: None,
                 change: None,
             };
-            step.tx.put_read(&self.name, &read)?;
-            if self.find(served.window, step)?.is_some_and(|record| !record.agenda.has_readers) {
+            step.write.put_read(&self.name, &read)?;
+            if self.find(served.window, step)?.is_some_and(|record| !record.schedule.has_readers) {
                 self.update(served.window, step, |record, _, _| {
-                    record.agenda.has_readers = true;
+                    record.schedule.has_readers = true;
                     Ok(())
                 })?;
             }

@@ -3,21 +3,25 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use serde_json::json;
 use tieout_core::config::{Check, Policy};
 use tieout_core::grid::Calendar;
-use tieout_core::lifecycle::{Look, State, WindowRecord};
-use tieout_core::{Span, WallTime, Zone};
-use tieout_ledger::records::{CheckRecord, SweepRecord};
+use tieout_core::lifecycle::{RunResult, State, WindowRecord};
+use tieout_core::{Duration, WallTime, Zone};
+use tieout_ledger::records::{CheckRecord, Event, SweepRecord};
 
-use crate::check::{Active, Activity, CheckState};
-use crate::incidents::Herald;
-use crate::{Checks, LONG_STOP, Result, Step};
+use crate::Result;
+use crate::check::{Active, Activity, CheckState, Checks};
+use crate::incidents::Notifier;
+use crate::step::Step;
 
-const EARLY: Span = Span::minutes(10);
+/// After a stop this long, the clock may well be wrong, or the folder may be an old backup that someone has come to read.
+/// The windows in between are not made, and retention waits for a day.
+pub const LONG_STOP: Duration = Duration::days(30);
+/// A close never makes a window further ahead of the clock than this.
+const EARLY: Duration = Duration::minutes(10);
 
 pub fn load(checks: &mut Checks, step: &Step<'_>) -> Result<()> {
-    let mut stored = step.tx.checks()?;
+    let mut stored = step.read.checks()?;
     for (name, check) in &step.config.checks {
         let mut state = load_check(name, check, stored.remove(name), !checks.0.contains_key(name), step)?;
         if let Some(before) = checks.0.get_mut(name) {
@@ -39,7 +43,8 @@ fn load_check(
     is_start: bool,
     step: &Step<'_>,
 ) -> Result<CheckState> {
-    let (rule, version) = (Arc::new(check.rule.clone()), check.rule.version());
+    let rule = Arc::new(check.rule.clone());
+    let version = check.rule.version();
     let previous_version = stored.as_ref().and_then(|record| record.rule_version.clone());
     let is_new = previous_version.is_none();
     let earliest_live = (step.now - rule.deadline).as_event_time();
@@ -59,44 +64,50 @@ fn load_check(
     if is_new {
         // Nothing was due while the check was not configured.
         record.live_from = record.made_until.max(record.calendar.window_at(earliest_live).start);
-        (record.made_until, record.loaded_at) = (record.live_from, step.now);
+        record.made_until = record.live_from;
+        record.loaded_at = step.now;
         record.sweep = SweepRecord { attempted_at: step.now, swept_at: step.now, ..SweepRecord::default() };
     }
     // Only a start can follow a clock that was ahead. A close makes windows a few minutes early at most.
     let was_ahead = is_start && record.made_until > record.calendar.window_at((step.now + EARLY).as_event_time()).end;
     let resume_at = record.calendar.window_at(earliest_live).start;
     if resume_at - record.made_until > LONG_STOP.max(rule.window * 2) {
-        let (from, to) = (record.made_until.to_string(), resume_at.to_string());
-        step.tx.note("windows_skipped", name, None, &json!({ "from": from, "to": to }))?;
-        (record.live_from, record.made_until, record.loaded_at) = (resume_at, resume_at, step.now);
-        step.tx.put_check(name, &record)?;
+        let from = record.made_until.to_string();
+        let to = resume_at.to_string();
+        step.write.add_event(name, None, &Event::WindowsSkipped { from, to })?;
+        record.live_from = resume_at;
+        record.made_until = resume_at;
+        record.loaded_at = step.now;
+        step.write.put_check(name, &record)?;
     } else if was_ahead {
         // The clock was ahead, and has been put right. The windows up to where it had got must still be made.
-        (record.made_until, record.loaded_at) = (resume_at, record.loaded_at.min(step.now));
+        record.made_until = resume_at;
+        record.loaded_at = record.loaded_at.min(step.now);
         record.live_from = record.live_from.min(resume_at);
         record.sweep.attempted_at = record.sweep.attempted_at.min(step.now);
         record.sweep.swept_at = record.sweep.swept_at.min(step.now);
-        step.tx.put_check(name, &record)?;
+        step.write.put_check(name, &record)?;
     }
     if previous_version.as_ref() != Some(&version) {
         // Windows that went by while tieout was down are cut as they would have been.
         let current_end = record.calendar.window_at(step.now.as_event_time()).end;
         record.calendar.change(rule.grid(), record.made_until.max(current_end));
-        (record.rule_version, record.sweep.greatest) = (Some(version.clone()), Default::default());
-        step.tx.add_rule(name, &rule)?;
-        step.tx.note("rule_loaded", name, None, &json!({ "rule_version": version }))?;
-        step.tx.put_check(name, &record)?;
+        record.rule_version = Some(version.clone());
+        record.sweep.greatest = Default::default();
+        step.write.add_rule(name, &rule)?;
+        step.write.add_event(name, None, &Event::RuleLoaded { rule_version: &version })?;
+        step.write.put_check(name, &record)?;
     }
 
     if record.mask != check.policy.mask {
         record.mask = check.policy.mask.clone();
-        step.tx.note("mask_changed", name, None, &json!({ "mask": record.mask }))?;
-        step.tx.put_check(name, &record)?;
+        step.write.add_event(name, None, &Event::MaskChanged { mask: &record.mask })?;
+        step.write.put_check(name, &record)?;
     }
 
     let mut windows = BTreeMap::new();
-    for record in step.tx.active_windows(name)? {
-        let active = Active { record, reviewed_at: step.now, review_at: Some(WallTime(i64::MIN)), look_at: None };
+    for record in step.read.active_windows(name)? {
+        let active = Active { record, reviewed_at: step.now, review_at: Some(WallTime(i64::MIN)), run_at: None };
         windows.insert(active.record.window.start, active);
     }
     let mut state = CheckState {
@@ -107,7 +118,7 @@ fn load_check(
         rule,
         version,
         windows,
-        source: step.tx.progress(name)?.into_iter().collect(),
+        source: step.read.progress(name)?.into_iter().collect(),
         activity: Activity::default(),
     };
     if is_new {
@@ -123,16 +134,17 @@ fn load_check(
 /// window that the job closed, or that had rows, did happen: if it is in the future, it is the clock now that is wrong.
 fn reopen_the_future(check: &mut CheckState, step: &Step<'_>) -> Result<()> {
     let since = (step.now - LONG_STOP).as_event_time();
-    for mut judged in step.tx.windows_judged_after(&check.name, since, step.now + Span::minutes(1))? {
-        let rows = |look: &Look| look.comparison.source_rows + look.comparison.target_rows;
-        if judged.standing.look.as_ref().map_or(0, rows) > 0 || step.tx.close(&check.name, judged.window)?.is_some() {
+    for mut judged in step.read.windows_judged_after(&check.name, since, step.now + Duration::minutes(1))? {
+        let rows = |result: &RunResult| result.comparison.source_rows + result.comparison.target_rows;
+        if judged.status.result.as_ref().map_or(0, rows) > 0 || step.read.close(&check.name, judged.window)?.is_some() {
             continue;
         }
-        check.herald(step).withdraw(&mut judged, "the machine's clock was ahead")?;
+        check.notifier(step).withdraw(&mut judged, "the machine's clock was ahead")?;
         let mut fresh = WindowRecord::new(judged.window, None, step.now);
-        (fresh.agenda.has_readers, fresh.agenda.incidents) = (judged.agenda.has_readers, judged.agenda.incidents);
+        fresh.schedule.has_readers = judged.schedule.has_readers;
+        fresh.schedule.incidents = judged.schedule.incidents;
         check.windows.remove(&judged.window.start);
-        step.tx.put_window(&check.name, &fresh, true)?;
+        step.write.put_window(&check.name, &fresh, true)?;
         check.review(judged.window, step)?;
     }
     Ok(())
@@ -140,30 +152,30 @@ fn reopen_the_future(check: &mut CheckState, step: &Step<'_>) -> Result<()> {
 
 /// Applies the closes that came before the check was configured.
 fn adopt_closes(check: &mut CheckState, step: &Step<'_>) -> Result<()> {
-    let mut orphans = step.tx.windows_without_rule(&check.name)?;
+    let mut orphans = step.read.windows_without_rule(&check.name)?;
     orphans.sort_by_key(|record| record.window.end);
     let mut closes = Vec::new();
     for mut orphan in orphans {
-        closes.extend(step.tx.close(&check.name, orphan.window)?);
+        closes.extend(step.read.close(&check.name, orphan.window)?);
         if check.record.calendar.window_at(orphan.window.start) != orphan.window {
-            orphan.standing.reason = Some("there is no rule: the check's windows have other boundaries".into());
-            step.tx.put_window(&check.name, &orphan, false)?;
+            orphan.status.reason = Some("there is no rule: the check's windows have other boundaries".into());
+            step.write.put_window(&check.name, &orphan, false)?;
         }
     }
-    closes.iter().filter(|(_, is_obeyed)| *is_obeyed).try_for_each(|(close, _)| check.apply_close(close, step))
+    closes.iter().filter(|(_, is_valid)| *is_valid).try_for_each(|(close, _)| check.apply_close(close, step))
 }
 
 /// The check has left the configuration. What it found stays; what it had yet to find becomes an error.
 fn retire(name: &str, mut record: CheckRecord, step: &Step<'_>) -> Result<()> {
-    let herald = Herald { step, check: name, policy: &Policy::default(), zone: Zone::UTC };
-    for mut window in step.tx.active_windows(name)? {
-        herald.withdraw(&mut window, "the check was removed from the configuration")?;
-        if matches!(window.standing.state, State::Open | State::Pending | State::NotRun) {
-            window.standing.state = State::Error;
-            window.standing.reason = Some("there is no rule: the check was removed from the configuration".into());
+    let notifier = Notifier { step, check: name, policy: &Policy::default(), zone: Zone::UTC };
+    for mut window in step.read.active_windows(name)? {
+        notifier.withdraw(&mut window, "the check was removed from the configuration")?;
+        if matches!(window.status.state, State::Open | State::Pending | State::NotRun) {
+            window.status.state = State::Error;
+            window.status.reason = Some("there is no rule: the check was removed from the configuration".into());
         }
-        step.tx.put_window(name, &window, true)?;
+        step.write.put_window(name, &window, true)?;
     }
-    step.tx.note("check_removed", name, None, &json!({ "rule_version": record.rule_version.take() }))?;
-    Ok(step.tx.put_check(name, &record)?)
+    step.write.add_event(name, None, &Event::CheckRemoved { rule_version: record.rule_version.take() })?;
+    Ok(step.write.put_check(name, &record)?)
 }

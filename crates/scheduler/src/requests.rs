@@ -1,30 +1,31 @@
 //! What people and programs ask for: a result, another run, or that an incident be marked as seen.
 
-use serde_json::json;
 use tieout_core::incident::{Acknowledgement, Incident};
 use tieout_core::lifecycle::{SealedBy, WindowRecord};
-use tieout_core::{EventTime, RuleVersion, Span, WallTime, Window, Zone};
-use tieout_ledger::View;
+use tieout_core::{Duration, EventTime, RuleVersion, WallTime, Window, Zone};
+use tieout_ledger::records::Event;
+use tieout_ledger::{Backend, ReadState};
 
 use crate::check::CheckState;
-use crate::incidents::Herald;
-use crate::{Error, Result, Scheduler, Step};
+use crate::incidents::Notifier;
+use crate::step::Step;
+use crate::{Error, Result, Scheduler};
 
 /// A wait for a window's result.
 #[derive(Clone, Debug)]
-pub struct Question {
+pub struct PendingResult {
     pub check: String,
     pub window: Window,
     /// The run that answers it begins at or after this. `None` when no run will.
     since: Option<WallTime>,
     /// After this long, the window as it stands is the answer.
-    pub patience: Span,
+    pub time_limit: Duration,
 }
 
-impl Question {
+impl PendingResult {
     /// The window, if it has been made, and whether that is the answer.
-    pub fn consult(&self, view: View<'_>) -> Result<(Option<WindowRecord>, bool)> {
-        let record = view.window(&self.check, self.window.start)?;
+    pub fn poll(&self, ledger: &dyn ReadState) -> Result<(Option<WindowRecord>, bool)> {
+        let record = ledger.window(&self.check, self.window.start)?;
         let is_answered = record.as_ref().zip(self.since).is_none_or(|(record, since)| record.is_answered_since(since));
         Ok((record, is_answered))
     }
@@ -39,23 +40,28 @@ pub struct Recheck<'a> {
     pub by: &'a str,
 }
 
-impl Scheduler {
-    /// Asks for the results of ranges that have just been closed: for each, one question for every window in it. A close
-    /// that is sent again gets a new look.
-    pub fn ask(&mut self, ranges: &[(String, Window)], now: WallTime) -> Result<Vec<Vec<Question>>> {
+impl<L: Backend> Scheduler<L> {
+    /// Asks for the results of ranges that have just been closed: for each, one pending result for every window in it. A close
+    /// that is sent again gets a new run.
+    pub fn ask(&mut self, ranges: &[(String, Window)], now: WallTime) -> Result<Vec<Vec<PendingResult>>> {
         self.change(now, |checks, step| {
             let ask = |(name, range): &(String, Window)| match checks.0.get_mut(name) {
                 Some(check) => {
                     let windows: Vec<_> = check.record.calendar.windows_in(*range).collect();
                     windows.into_iter().map(|window| check.ask(window, step)).collect()
                 }
-                None => Ok(vec![Question { check: name.clone(), window: *range, since: None, patience: Span::ZERO }]),
+                None => Ok(vec![PendingResult {
+                    check: name.clone(),
+                    window: *range,
+                    since: None,
+                    time_limit: Duration::ZERO,
+                }]),
             };
             ranges.iter().map(ask).collect()
         })
     }
 
-    pub fn recheck(&mut self, request: &Recheck<'_>, now: WallTime) -> Result<Question> {
+    pub fn recheck(&mut self, request: &Recheck<'_>, now: WallTime) -> Result<PendingResult> {
         let reason = request.reason.filter(|reason| !reason.trim().is_empty());
         if request.rule.is_some() && reason.is_none() {
             return Err(Error::Invalid("a recheck under another rule needs a reason".into()));
@@ -67,16 +73,22 @@ impl Scheduler {
                 Some("current") => Some(check.version.clone()),
                 version => version.map(|version| RuleVersion(version.to_owned())),
             };
-            version.as_ref().map(|version| check.rule_named(version, step)).transpose()?;
-            let note = json!({ "by": request.by, "reason": reason, "rule_version": version });
-            step.tx.note("recheck", request.check, Some(window.start), &note)?;
+            if let Some(version) = &version {
+                check.rule_named(version, step)?;
+            }
+            let event = Event::Recheck { by: request.by, reason, rule_version: version.as_ref() };
+            step.write.add_event(request.check, Some(window.start), &event)?;
             check.catch_up(step)?;
-            check.request(window, step, |record| version.iter().for_each(|version| record.switch_rule(version)))?;
+            check.request(window, step, |record| {
+                if let Some(version) = &version {
+                    record.switch_rule(version);
+                }
+            })?;
 
             let sides = [&check.rule.source, &check.rule.target];
             let timeouts = sides.iter().filter_map(|side| Some(step.config.connections.get(&side.connection)?.timeout));
-            let patience = timeouts.fold(check.rule.deadline, Span::max) * 2;
-            Ok(Question { check: check.name.clone(), window, since: Some(now), patience })
+            let time_limit = timeouts.fold(check.rule.deadline, Duration::max) * 2;
+            Ok(PendingResult { check: check.name.clone(), window, since: Some(now), time_limit })
         })
     }
 
@@ -86,16 +98,16 @@ impl Scheduler {
             return Err(Error::Invalid("an acknowledgement needs a name and a reason".into()));
         }
         self.change(now, |checks, step| {
-            let mut incident = step.tx.incident(id)?.ok_or(Error::Invalid(format!("there is no incident {id}")))?;
+            let mut incident = step.read.incident(id)?.ok_or(Error::Invalid(format!("there is no incident {id}")))?;
             incident.acknowledgement = Some(Acknowledgement { at: now, by: by.to_owned(), reason: reason.to_owned() });
             let name = incident.check.clone();
             match checks.0.get(&name) {
-                Some(check) => check.herald(step).store(&mut incident, None)?,
+                Some(check) => check.notifier(step).store(&mut incident, None)?,
                 // With its check gone, no run can ever pass the windows of a loss.
                 None => {
                     incident.outstanding = 0;
-                    let herald = Herald { step, check: &name, policy: &Default::default(), zone: Zone::UTC };
-                    herald.store(&mut incident, Some("it was acknowledged and its check has been removed"))?;
+                    let notifier = Notifier { step, check: &name, policy: &Default::default(), zone: Zone::UTC };
+                    notifier.store(&mut incident, Some("it was acknowledged and its check has been removed"))?;
                 }
             }
             Ok(incident)
@@ -104,10 +116,11 @@ impl Scheduler {
 }
 
 impl CheckState {
-    fn ask(&mut self, window: Window, step: &Step<'_>) -> Result<Question> {
-        let mut question = Question { check: self.name.clone(), window, since: None, patience: self.rule.deadline * 2 };
+    fn ask(&mut self, window: Window, step: &Step<'_>) -> Result<PendingResult> {
+        let mut pending =
+            PendingResult { check: self.name.clone(), window, since: None, time_limit: self.rule.deadline * 2 };
         if self.find(window, step)?.is_some() {
-            question.since = self.update(window, step, |record, context, _| {
+            pending.since = self.update(window, step, |record, context, _| {
                 let since = record.passable_from(context.rule);
                 if since.is_some_and(|since| record.is_answered_since(since)) {
                     record.request(step.now);
@@ -116,7 +129,7 @@ impl CheckState {
                 Ok(since)
             })?;
         }
-        Ok(question)
+        Ok(pending)
     }
 
     fn window_starting(&self, start: EventTime, now: WallTime) -> Result<Window> {
@@ -129,11 +142,11 @@ impl CheckState {
         }
     }
 
-    /// Asks for a look now. No job will close a window from before the check was loaded, so the request does.
+    /// Asks for a run now. No job will close a window from before the check was loaded, so the request does.
     pub fn request(&mut self, window: Window, step: &Step<'_>, prepare: impl FnOnce(&mut WindowRecord)) -> Result<()> {
         self.update(window, step, |record, _, _| {
-            if record.standing.backfill && record.agenda.attempted_at.is_none() && record.standing.seal.is_none() {
-                record.agenda.silent = true;
+            if record.status.backfill && record.schedule.attempted_at.is_none() && record.status.seal.is_none() {
+                record.schedule.silent = true;
                 record.seal(SealedBy::Request, window.end, step.now);
             }
             prepare(record);

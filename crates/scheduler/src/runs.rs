@@ -4,18 +4,18 @@ use std::collections::{BTreeSet, HashMap};
 
 use tieout_core::comparison::Comparison;
 use tieout_core::config::{Check, Config};
-use tieout_core::lifecycle::{Context, Fresh, State, WindowRecord};
-use tieout_core::{Rule, Span, WallTime, Window};
-use tieout_ledger::records::Run;
+use tieout_core::lifecycle::{Context, NewComparison, State, WindowRecord};
+use tieout_core::{Duration, Rule, WallTime, Window};
+use tieout_ledger::Backend;
+use tieout_ledger::records::{IdKind, Run};
 
-use crate::check::{Active, CheckState};
-use crate::incidents::Herald;
-use crate::{Checks, Compared, Outcome, Result, RunTask, Scheduler, Step, Task};
+use crate::check::{Active, CheckState, Checks};
+use crate::incidents::Notifier;
+use crate::step::Step;
+use crate::{Compared, Outcome, Result, RunTask, Scheduler, Task};
 
 /// One check never takes more, so that its huge window cannot make another check late.
 const RUNS_PER_CHECK: usize = 2;
-/// Ends a look's `inputs` when the window was sealed: a look from before the seal is never reused after it.
-const SEALED: &str = "; sealed";
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Urgency {
@@ -27,12 +27,12 @@ enum Urgency {
 }
 
 fn urgency(active: &Active, check: &CheckState, now: WallTime) -> Urgency {
-    let WindowRecord { standing, agenda, .. } = &active.record;
-    match standing.state {
-        _ if agenda.requested_at.is_some() && agenda.backfill_id.is_none() => Urgency::Asked,
-        _ if standing.backfill => Urgency::Backfill,
+    let WindowRecord { status, schedule, .. } = &active.record;
+    match status.state {
+        _ if schedule.requested_at.is_some() && schedule.backfill_id.is_none() => Urgency::Asked,
+        _ if status.backfill => Urgency::Backfill,
         State::Passed => Urgency::Recheck,
-        _ if now < standing.deadline + check.rule.deadline => Urgency::Live,
+        _ if now < status.deadline + check.rule.deadline => Urgency::Live,
         _ => Urgency::Recheck,
     }
 }
@@ -51,12 +51,12 @@ impl Load<'_> {
 
     fn add(&mut self, rule: &Rule, tasks: usize) {
         self.tasks += tasks;
-        Self::connections(rule)
-            .into_iter()
-            .for_each(|name| *self.by_connection.entry(name.clone()).or_default() += tasks);
+        for name in Self::connections(rule) {
+            *self.by_connection.entry(name.clone()).or_default() += tasks;
+        }
     }
 
-    /// A check that `is_busy` already leaves a connection's last place to the other checks that use it.
+    /// When checks share a connection, one check never uses all of its slots: a check that `is_busy` leaves one free.
     fn admits(&self, rule: &Rule, capacity: usize, is_busy: bool) -> bool {
         let has_room = |name: &String| {
             let limit = self.config.connections.get(name).map_or(1, |connection| connection.max_concurrency);
@@ -78,7 +78,7 @@ pub fn start(checks: &mut Checks, step: &Step<'_>, capacity: usize) -> Result<Ve
         load.add(&check.rule, running.len() + usize::from(check.activity.is_sweeping));
         let mut own: Vec<_> = (check.windows.values())
             .filter(|active| !running.contains(&active.record.window.start))
-            .filter_map(|active| Some((active, active.look_at.filter(|at| *at <= step.now)?)))
+            .filter_map(|active| Some((active, active.run_at.filter(|at| *at <= step.now)?)))
             .map(|(active, at)| (urgency(active, check, step.now), at, Some(active.record.window)))
             .collect();
         own.sort_unstable();
@@ -114,15 +114,12 @@ impl CheckState {
         let rule = self.rule_of(&record, step)?;
         let context = self.context(&rule, step);
         let Some(attempt) = record.begin(&context) else { return Ok(None) };
-        let sealing_watermark = record.standing.seal.map(|seal| seal.watermark);
+        let sealing_watermark = record.status.seal.map(|seal| seal.watermark);
 
         // A loss is declared by a run of its own, so that replaying that run shows it.
         let declares_loss = record.next_loss(&rule).is_some_and(|due| due <= step.now);
-        let unchanged_if = match record.current_look() {
-            Some(look) if !declares_loss && step.tx.is_data_kept(look.run_id)? => match sealing_watermark {
-                Some(_) => look.inputs.strip_suffix(SEALED).map(str::to_owned),
-                None => Some(look.inputs.clone()),
-            },
+        let unchanged_if = match record.current_result() {
+            Some(result) if !declares_loss && step.read.is_data_kept(result.run_id)? => Some(result.inputs.clone()),
             _ => None,
         };
         Ok(Some(RunTask {
@@ -131,8 +128,8 @@ impl CheckState {
             max_samples: self.policy.max_samples,
             await_watermark: record.snapshot_to_await(&context),
             unchanged_if,
-            awaited: step.tx.awaited_keys(&self.name, window.start)?,
-            previous_snapshot: record.standing.look.as_ref().and_then(|look| look.target_snapshot),
+            awaited: step.read.awaited_keys(&self.name, window.start)?,
+            previous_snapshot: record.status.result.as_ref().and_then(|result| result.target_snapshot),
             attempt,
             sealing_watermark,
             rule,
@@ -140,20 +137,21 @@ impl CheckState {
     }
 }
 
-impl Scheduler {
+impl<L: Backend> Scheduler<L> {
     /// Every task must be finished, with an error if need be: until then its window has no other run.
     pub fn finish_run(&mut self, task: &RunTask, outcome: Outcome, now: WallTime) -> Result<()> {
         if let Some(check) = self.checks.0.get_mut(&task.check) {
             check.activity.running.remove(&task.window.start);
             if matches!(outcome, Outcome::Compared(_)) {
-                let (usual, this) = (check.activity.run_time, now - task.attempt.started_at);
-                check.activity.run_time = this.max((usual * 7 + this) / 8).max(Span::ZERO);
+                let usual = check.activity.run_time;
+                let this = now - task.attempt.started_at;
+                check.activity.run_time = this.max((usual * 7 + this) / 8).max(Duration::ZERO);
             }
         }
         self.change(now, |checks, step| match checks.0.get_mut(&task.check) {
-            Some(check) => check.update(task.window, step, |record, context, herald| {
-                take_outcome(task, outcome, record, context, herald)?;
-                Ok(step.tx.release_data(&task.check, task.window.start, record.runs_to_keep())?)
+            Some(check) => check.update(task.window, step, |record, context, notifier| {
+                take_outcome(task, outcome, record, context, notifier)?;
+                Ok(step.write.release_data(&task.check, task.window.start, record.runs_to_keep())?)
             }),
             None => match outcome {
                 Outcome::Compared(compared) => record_only(task, &compared, None, step).map(drop),
@@ -168,13 +166,14 @@ fn take_outcome(
     outcome: Outcome,
     record: &mut WindowRecord,
     context: &Context<'_>,
-    herald: &Herald<'_>,
+    notifier: &Notifier<'_>,
 ) -> Result<()> {
-    let (step, attempt) = (herald.step, &task.attempt);
+    let step = notifier.step;
+    let attempt = &task.attempt;
     let contradiction = |comparison: &Comparison| record.contradiction(comparison, task.rule.sample.is_some());
     let error = match &outcome {
         Outcome::Compared(compared) => contradiction(&compared.comparison),
-        Outcome::Unchanged => record.current_look().and_then(|look| contradiction(&look.comparison)),
+        Outcome::Unchanged => record.current_result().and_then(|result| contradiction(&result.comparison)),
         Outcome::NotReady => None,
         Outcome::Error(message) => Some(message.clone()),
     };
@@ -184,50 +183,58 @@ fn take_outcome(
         }
         _ if !record.accepts(attempt) => {}
         (Outcome::Compared(compared), Some(message)) => {
-            record.broke(attempt, record_only(task, &compared, Some(message.clone()), step)?, message);
+            record.record_error(attempt, record_only(task, &compared, Some(message.clone()), step)?, message);
         }
         (_, Some(message)) => {
             let run = Run { error: Some(message.clone()), ..new_run(task, step)? };
-            step.tx.add_run(&run, &[])?;
-            record.broke(attempt, run.id, message);
+            step.write.add_run(&run, &[])?;
+            record.record_error(attempt, run.id, message);
         }
         (Outcome::Compared(compared), None) => {
             let run = compared_run(task, &compared, step)?;
             let Compared { comparison, findings, breakdowns, landings, inputs, target, target_is_lagging, .. } =
                 *compared;
-            let inputs = if task.sealing_watermark.is_some() { inputs + SEALED } else { inputs };
             let target_snapshot = target.snapshot_id;
-            let (run_id, scope) = (run.id, run.scope.clone());
-            let fresh =
-                Fresh { run_id, scope, comparison, findings, landings, inputs, target_snapshot, target_is_lagging };
-            take_look(task, Some(fresh), record, context, herald)?;
-            let sealing_watermark = record.standing.seal.map(|seal| seal.watermark);
-            step.tx.add_run(&Run { sealing_watermark, ..run }, &breakdowns)?;
+            let run_id = run.id;
+            let scope = run.scope.clone();
+            let new = NewComparison {
+                run_id,
+                scope,
+                comparison,
+                findings,
+                landings,
+                inputs,
+                target_snapshot,
+                target_is_lagging,
+            };
+            take_result(task, Some(new), record, context, notifier)?;
+            let sealing_watermark = record.status.seal.map(|seal| seal.watermark);
+            step.write.add_run(&Run { sealing_watermark, ..run }, &breakdowns)?;
         }
-        (Outcome::Unchanged, None) => take_look(task, None, record, context, herald)?,
-        (Outcome::NotReady | Outcome::Error(_), None) => record.postponed(attempt),
+        (Outcome::Unchanged, None) => take_result(task, None, record, context, notifier)?,
+        (Outcome::NotReady | Outcome::Error(_), None) => record.record_postponement(attempt),
     }
     Ok(())
 }
 
-fn take_look(
+fn take_result(
     task: &RunTask,
-    fresh: Option<Fresh>,
+    new: Option<NewComparison>,
     record: &mut WindowRecord,
     context: &Context<'_>,
-    herald: &Herald<'_>,
+    notifier: &Notifier<'_>,
 ) -> Result<()> {
-    let tx = herald.step.tx;
-    let earlier = tx.differences(&task.check, task.window.start)?;
-    let Some(tracked) = record.looked(&task.attempt, fresh, earlier, context) else { return Ok(()) };
+    let step = notifier.step;
+    let earlier = step.read.differences(&task.check, task.window.start)?;
+    let Some(tracked) = record.record_result(&task.attempt, new, earlier, context) else { return Ok(()) };
     let changed: Vec<_> = tracked.changed.iter().map(|index| &tracked.differences[*index]).collect();
-    tx.put_differences(&task.check, task.window, &changed)?;
-    herald.report_losses(record, context, &tracked)
+    step.write.put_differences(&task.check, task.window, &changed)?;
+    notifier.report_losses(record, context, &tracked)
 }
 
 fn new_run(task: &RunTask, step: &Step<'_>) -> Result<Run> {
     Ok(Run {
-        id: step.tx.next_id("run")?,
+        id: step.write.next_id(IdKind::Run)?,
         check: task.check.clone(),
         window: task.window,
         rule_version: task.attempt.rule_version.clone(),
@@ -247,10 +254,7 @@ fn new_run(task: &RunTask, step: &Step<'_>) -> Result<Run> {
 fn compared_run(task: &RunTask, compared: &Compared, step: &Step<'_>) -> Result<Run> {
     let run = new_run(task, step)?;
     Ok(Run {
-        scope: compared
-            .blind_spot
-            .as_ref()
-            .map_or(run.scope, |unseen| format!("{}; {unseen}", task.rule.scope(Some(task.window)))),
+        scope: compared.scope.clone(),
         comparison: Some(compared.comparison.clone()),
         source: Some(compared.source.clone()),
         target: Some(compared.target.clone()),
@@ -263,6 +267,6 @@ fn compared_run(task: &RunTask, compared: &Compared, step: &Step<'_>) -> Result<
 fn record_only(task: &RunTask, compared: &Compared, error: Option<String>, step: &Step<'_>) -> Result<i64> {
     let error = error.or(Some("the window's rule changed while this run was being made".into()));
     let run = Run { error, ..compared_run(task, compared, step)? };
-    step.tx.add_run(&run, &[])?;
+    step.write.add_run(&run, &[])?;
     Ok(run.id)
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use tieout_core::comparison::{Breakdown, Comparison, DataVersion, Finding, Kept, RowVersion};
 use tieout_core::grid::Calendar;
-use tieout_core::lifecycle::Attempt;
+use tieout_core::lifecycle::{Attempt, Inputs};
 use tieout_core::verdict::Landing;
-use tieout_core::{EventTime, Rule, WallTime, Window};
+use tieout_core::{EventTime, PerSide, Rule, WallTime, Window};
 use tieout_ledger::records::Fingerprints;
 
 #[derive(Clone, Debug)]
@@ -32,16 +32,17 @@ pub struct RunTask {
     pub window: Window,
     pub rule: Arc<Rule>,
     pub max_samples: usize,
-    /// Answer `NotReady` while the target's commits carry a watermark below this.
+    /// Answer `NotReady` while a side's commits carry a watermark below this.
     pub await_watermark: Option<EventTime>,
     /// Answer `Unchanged` if the inputs are still these.
-    pub unchanged_if: Option<String>,
-    /// Keys that the target lacked at the last look: say when each that it now holds landed.
+    pub unchanged_if: Option<Inputs>,
+    /// Keys that the target lacked at the last run: say when each that it now holds landed.
     pub awaited: Vec<String>,
-    /// The target's snapshot at that look.
+    /// The target's snapshot at that run.
     pub previous_snapshot: Option<i64>,
     pub attempt: Attempt,
-    pub(crate) sealing_watermark: Option<EventTime>,
+    /// `None` if the window is not closed yet.
+    pub sealing_watermark: Option<EventTime>,
 }
 
 #[derive(Debug)]
@@ -66,10 +67,9 @@ pub struct Compared {
     pub findings: Vec<Finding>,
     pub breakdowns: Vec<Breakdown>,
     pub landings: HashMap<String, Landing>,
-    /// Names everything that the result depends on.
-    pub inputs: String,
-    /// What the comparison could not see, beyond what its rule leaves out.
-    pub blind_spot: Option<String>,
+    pub inputs: Inputs,
+    /// What the result covers, in words.
+    pub scope: String,
     pub source: DataVersion,
     pub target: DataVersion,
     /// The source has rows after the window, and the target has none.
@@ -91,8 +91,8 @@ pub struct SweepTask {
     pub recent: Window,
     /// A row whose version is a time has changed if it is later than this.
     pub changed_after: WallTime,
-    /// For the source and the target: a row whose version is a number has changed if it is above this.
-    pub changed_above: [Option<i64>; 2],
+    /// A row whose version is a number has changed if it is above this.
+    pub changed_above: PerSide<Option<i64>>,
     pub started_at: WallTime,
 }
 
@@ -102,6 +102,6 @@ pub struct SweepOutcome {
     pub changed: Vec<EventTime>,
     /// Of the windows in `recent` that have rows.
     pub fingerprints: Fingerprints,
-    pub greatest: [Option<RowVersion>; 2],
+    pub greatest: PerSide<Option<RowVersion>>,
     pub rows_without_time: u64,
 }

@@ -5,33 +5,40 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tieout_core::comparison::Kept;
+use tieout_core::difference::Difference;
 use tieout_core::lifecycle::WindowRecord;
-use tieout_core::{EventTime, Span, WallTime, Window};
+use tieout_core::{Duration, EventTime, WallTime, Window};
+use tieout_ledger::FAILURES_FOLDER;
 use tieout_ledger::records::{Backfill, BackfillState};
+use tieout_runner::{Replayed, kept_run};
 use tieout_scheduler::{Recheck, Served};
 
 use crate::access::{Caller, Right};
 use crate::proto::*;
 use crate::service::Service;
-use crate::{Error, Result, replay};
+use crate::{Error, Result};
+
+/// A replay's reply lists at most this many differences.
+const MAX_REPLAYED: usize = 10_000;
 
 fn range(from: i64, to: i64) -> Window {
     Window { start: EventTime(from), end: EventTime(to) }
 }
 
 pub fn window_result(check: &str, record: &WindowRecord) -> WindowResult {
-    let (standing, look) = (&record.standing, record.standing.look.as_ref());
+    let status = &record.status;
+    let result = record.status.result.as_ref();
     WindowResult {
         check_name: check.to_owned(),
         window_start: record.window.start.0,
         window_end: record.window.end.0,
-        state: standing.state.to_string(),
-        reason: standing.reason.clone(),
-        rule_version: standing.rule_version.as_ref().map(ToString::to_string),
-        rule_changed: standing.rule_changed,
+        state: status.state.to_string(),
+        reason: status.reason.clone(),
+        rule_version: status.rule_version.as_ref().map(ToString::to_string),
+        rule_changed: status.rule_changed,
         run_id: record.run_id(),
-        difference_count: look.map(|look| look.blocking),
-        scope: look.map(|look| look.scope.clone()),
+        difference_count: result.map(|result| result.blocking),
+        scope: result.map(|result| result.scope.clone()),
     }
 }
 
@@ -46,8 +53,11 @@ impl Service {
 
     pub async fn status(self: &Arc<Self>, caller: &Caller, _: StatusRequest) -> Result<StatusReply> {
         caller.need(Right::Read, "the status")?;
-        let (config, data, now) = (self.config(), self.data.clone(), self.now());
-        let (mut warnings, configuration_error) = (self.warnings().await?, self.config_error.lock().clone());
+        let config = self.config();
+        let data = self.data.clone();
+        let now = self.now();
+        let mut warnings = self.warnings().await?;
+        let configuration_error = self.config_error.lock().clone();
         let troubles = self.troubles();
         self.read(move |view| {
             let mut checks = Vec::new();
@@ -70,10 +80,12 @@ impl Service {
                 acknowledged_by: incident.acknowledgement.map(|acknowledgement| acknowledgement.by),
             });
             // A few minutes' use says little about a year's, so the age counts as at least an hour.
-            let age = (now - view.first_recorded_at()?.map_or(now, WallTime)).max(Span::hours(1));
-            let project =
-                |bytes: u64, retention: Span| (u128::from(bytes) * retention.max(age).0 as u128 / age.0 as u128) as u64;
-            let (rows, history) = (view.saved_bytes()? + size(&data.join("failures")), size(&data));
+            let age = (now - view.first_recorded_at()?.map_or(now, WallTime)).max(Duration::hours(1));
+            let project = |bytes: u64, retention: Duration| {
+                (u128::from(bytes) * retention.max(age).0 as u128 / age.0 as u128) as u64
+            };
+            let rows = view.saved_bytes()? + size(&data.join(FAILURES_FOLDER));
+            let history = size(&data);
             Ok(StatusReply {
                 version: env!("CARGO_PKG_VERSION").into(),
                 configuration_error,
@@ -92,27 +104,29 @@ impl Service {
     pub async fn recheck(self: &Arc<Self>, caller: &Caller, request: RecheckRequest) -> Result<WindowResult> {
         caller.need(Right::Act, "a recheck")?;
         let request = RecheckRequest { requested_by: caller.name(&request.requested_by), ..request };
-        let question = self.schedule(move |scheduler, now| {
+        let pending = self.schedule(move |scheduler, now| {
             let RecheckRequest { check_name, window_start, rule_version, reason, requested_by } = &request;
-            let (rule, reason) = (rule_version.as_deref(), reason.as_deref());
+            let rule = rule_version.as_deref();
+            let reason = reason.as_deref();
             scheduler.recheck(
                 &Recheck { check: check_name, window_start: EventTime(*window_start), rule, reason, by: requested_by },
                 now,
             )
         });
-        let question = question.await?;
-        match self.wait_for(&question).await? {
-            (Some(record), true) => Ok(window_result(&question.check, &record)),
+        let pending = pending.await?;
+        match self.wait_for(&pending).await? {
+            (Some(record), true) => Ok(window_result(&pending.check, &record)),
             _ => Err(Error::TimedOut(format!(
                 "no run has ended within {}; the recheck is still queued",
-                question.patience
+                pending.time_limit
             ))),
         }
     }
 
     pub async fn backfill(self: &Arc<Self>, caller: &Caller, request: BackfillRequest) -> Result<BackfillReply> {
         caller.need(Right::Act, "a backfill")?;
-        let (range, by) = (range(request.from, request.to), caller.name(&request.requested_by));
+        let range = range(request.from, request.to);
+        let by = caller.name(&request.requested_by);
         self.schedule(move |scheduler, now| scheduler.backfill(&request.check_name, range, &by, now))
             .await
             .map(Into::into)
@@ -145,25 +159,26 @@ impl Service {
 
     pub async fn gate(self: &Arc<Self>, caller: &Caller, request: GateRequest) -> Result<GateReply> {
         caller.need(Right::Gate, "the gate")?;
-        let (mode, name) = (caller.gate_mode(request.mode.as_deref())?, caller.name(&request.caller));
+        let mode = caller.gate_mode(request.mode.as_deref())?;
+        let name = caller.name(&request.caller);
         let range = range(request.from, request.to);
-        let passage = self
+        let decision = self
             .schedule(move |scheduler, now| scheduler.gate(&request.check_name, range, mode, Some(&name), now))
             .await?;
         Ok(GateReply {
-            read_id: passage.read_id,
-            mode: passage.mode.to_string(),
-            covers_from: passage.covers.start.0,
-            covers_to: passage.covers.end.0,
-            complete: passage.windows.iter().all(|served| served.refusal.is_none()),
-            windows: passage.windows.iter().map(Into::into).collect(),
+            read_id: decision.read_id,
+            mode: decision.mode.to_string(),
+            covers_from: decision.covers.start.0,
+            covers_to: decision.covers.end.0,
+            complete: decision.windows.iter().all(|served| served.refusal.is_none()),
+            windows: decision.windows.iter().map(Into::into).collect(),
         })
     }
 
     pub async fn replay(self: &Arc<Self>, caller: &Caller, request: ReplayRequest) -> Result<ReplayReply> {
         caller.need(Right::Read, "a replay")?;
         let _slot = crate::query::take_slot(self).await?;
-        self.queries.threads.spawn(replay::replay(self.clone(), request.run_id)).await?
+        self.queries.threads.spawn(replay(self.clone(), request.run_id)).await?
     }
 
     pub async fn verify_audit(self: &Arc<Self>, caller: &Caller, _: VerifyAuditRequest) -> Result<VerifyAuditReply> {
@@ -171,6 +186,33 @@ impl Service {
         let _slot = crate::query::take_slot(self).await?;
         self.read(|view| Ok(view.audit()?.into())).await
     }
+}
+
+async fn replay(service: Arc<Service>, run_id: i64) -> Result<ReplayReply> {
+    let recorded = service.read(move |view| {
+        let (run, rule) = kept_run(&view, run_id)?;
+        Ok((view.differences_as_of(&run)?, run, rule))
+    });
+    let (history, run, rule) = recorded.await?;
+    let Replayed { comparison, disagreements, differences } =
+        service.runner(&service.runs).replay(&service.saved, &run, &rule, history).await?;
+    let listed = |difference: &Difference| ReplayedDifference {
+        key: difference.finding.key.clone(),
+        kind: difference.finding.kind.to_string(),
+        cause: difference.finding.cause.map(|cause| cause.to_string()),
+        verdict: difference.verdict.map(|_| difference.verdict_from_times().to_string()),
+        resolved: !difference.is_open(),
+    };
+    Ok(ReplayReply {
+        run_id,
+        rule_version: run.rule_version.to_string(),
+        matches: disagreements.is_empty(),
+        disagreements,
+        source_rows: comparison.source_rows,
+        target_rows: comparison.target_rows,
+        difference_count: comparison.difference_count,
+        differences: differences.iter().take(MAX_REPLAYED).map(listed).collect(),
+    })
 }
 
 /// Of the files directly in `folder`.

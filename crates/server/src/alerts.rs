@@ -1,7 +1,6 @@
 //! Takes notices from the outbox to webhooks and Alertmanager. A notice may arrive twice, but never out of order.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::StreamExt;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -9,24 +8,24 @@ use reqwest::{Client, StatusCode};
 use serde_json::{Value, json};
 use tieout_core::config::{Channel, Config};
 use tieout_core::incident::{Incident, Notice, NoticeKind};
-use tieout_core::{Span, WallTime, Window};
-use tieout_ledger::Delivery;
+use tieout_core::{Duration, WallTime, Window};
+use tieout_ledger::{Delivery, ReadState};
 use tracing::warn;
 
 use crate::service::Service;
 use crate::{Error, Result};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(200);
-const SEND_TIMEOUT: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::millis(200);
+const SEND_TIMEOUT: Duration = Duration::seconds(10);
 const STORE_ATTEMPTS: usize = 300;
 const SENDS_AT_ONCE: usize = 16;
 /// Alertmanager forgets its alerts when it restarts, so those that are firing are sent again this often.
-const REPEAT_INTERVAL: Span = Span::minutes(1);
+const REPEAT_INTERVAL: Duration = Duration::minutes(1);
 /// Alertmanager resolves an alert at its `endsAt`. A tieout that is down must not look like a recovery.
-const FIRING_FOR: Span = Span::days(7);
+const FIRING_FOR: Duration = Duration::days(7);
 const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
-struct Courier {
+struct AlertSender {
     service: Arc<Service>,
     client: Client,
     own_url: String,
@@ -39,27 +38,28 @@ struct Failure {
 }
 
 pub async fn deliver(service: Arc<Service>, own_url: String) -> Result<()> {
-    let client = Client::builder().timeout(SEND_TIMEOUT).redirect(reqwest::redirect::Policy::none()).build();
-    let courier = Courier { service, client: client.map_err(|error| Error::Unavailable(error.to_string()))?, own_url };
-    let mut repeated_at = courier.service.now();
+    let client = Client::builder().timeout(SEND_TIMEOUT.to_std()).redirect(reqwest::redirect::Policy::none()).build();
+    let sender =
+        AlertSender { service, client: client.map_err(|error| Error::Unavailable(error.to_string()))?, own_url };
+    let mut repeated_at = sender.service.now();
     loop {
-        let now = courier.service.now();
+        let now = sender.service.now();
         if (now - repeated_at).0.abs() >= REPEAT_INTERVAL.0 {
             repeated_at = now;
-            courier.repeat_firing().await.unwrap_or_else(|error| warn!(%error, "open incidents could not be read"));
+            sender.repeat_firing().await.unwrap_or_else(|error| warn!(%error, "open incidents could not be read"));
         }
-        match courier.send_due(now).await {
-            Ok(0) => tokio::time::sleep(POLL_INTERVAL).await,
+        match sender.send_due(now).await {
+            Ok(0) => tokio::time::sleep(POLL_INTERVAL.to_std()).await,
             Ok(_) => {}
             Err(error) => {
                 warn!(%error, "the outbox could not be used");
-                tokio::time::sleep(Duration::from_secs(1)).await;
+                tokio::time::sleep(Duration::seconds(1).to_std()).await;
             }
         }
     }
 }
 
-impl Courier {
+impl AlertSender {
     async fn send_due(&self, now: WallTime) -> Result<usize> {
         let due = self.service.read(move |view| Ok(view.due_deliveries(now)?)).await?;
         let count = due.len();
@@ -71,7 +71,8 @@ impl Courier {
     }
 
     async fn send(&self, delivery: Delivery) -> Result<()> {
-        let (config, notice) = (self.service.config(), &delivery.notice);
+        let config = self.service.config();
+        let notice = &delivery.notice;
         let body = match (delivery.channel, notice.incident_id) {
             (Channel::Alertmanager, Some(id)) => {
                 let incident = self.service.read(move |view| Ok(view.incident(id)?)).await?;
@@ -89,7 +90,7 @@ impl Courier {
             if self.store(sent.clone()).await.is_ok() {
                 return Ok(());
             }
-            tokio::time::sleep(Duration::from_secs(1)).await;
+            tokio::time::sleep(Duration::seconds(1).to_std()).await;
         }
         self.store(sent).await
     }
@@ -151,7 +152,8 @@ impl Courier {
 
     fn link(&self, config: &Config, notice: &Notice) -> String {
         let base = config.alerts.external_url.as_ref().map_or(&*self.own_url, |url| url.expose().trim_end_matches('/'));
-        let (check, Window { start, end }) = (utf8_percent_encode(&notice.check, IN_PATH), notice.window);
+        let check = utf8_percent_encode(&notice.check, IN_PATH);
+        let Window { start, end } = notice.window;
         let is_one = config.checks.get(&notice.check).is_none_or(|check| end <= check.rule.grid().window_at(start).end);
         format!("{base}/#/checks/{check}/windows/{start}{}", if is_one { String::new() } else { format!("?to={end}") })
     }

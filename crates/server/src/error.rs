@@ -107,14 +107,22 @@ impl From<arrow_flight::error::FlightError> for Error {
     }
 }
 
+impl From<tieout_runner::Error> for Error {
+    fn from(error: tieout_runner::Error) -> Self {
+        match error {
+            tieout_runner::Error::Invalid(message) => Self::Invalid(message),
+            tieout_runner::Error::Misfit(message) => Self::Misfit(message),
+            tieout_runner::Error::Refused(message) => Self::Refused(message),
+            tieout_runner::Error::Exhausted(message) => Self::Exhausted(message),
+            tieout_runner::Error::TimedOut(message) => Self::TimedOut(message),
+            tieout_runner::Error::Unavailable(message) => Self::Unavailable(message),
+        }
+    }
+}
+
 impl From<tieout_ledger::Error> for Error {
     fn from(error: tieout_ledger::Error) -> Self {
-        use tieout_ledger::Error::*;
-        match error {
-            Refused(_) | Damaged { .. } => Self::Invalid(error.to_string()),
-            Full => Self::Exhausted(error.to_string()),
-            Unavailable(_) => Self::Unavailable(error.to_string()),
-        }
+        tieout_runner::Error::from(error).into()
     }
 }
 
@@ -130,18 +138,7 @@ impl From<tieout_scheduler::Error> for Error {
 
 impl From<tieout_engine::Error> for Error {
     fn from(error: tieout_engine::Error) -> Self {
-        match error {
-            tieout_engine::Error::Exhausted(message) => Self::Exhausted(message),
-            tieout_engine::Error::Unavailable(message) => Self::Unavailable(message),
-            tieout_engine::Error::Rule { message, .. } => Self::Misfit(message),
-            tieout_engine::Error::Data(message) => Self::Invalid(message),
-        }
-    }
-}
-
-impl From<tieout_connectors::Error> for Error {
-    fn from(error: tieout_connectors::Error) -> Self {
-        if error.is_passing { Self::Unavailable(error.message) } else { Self::Invalid(error.message) }
+        tieout_runner::Error::from(error).into()
     }
 }
 
@@ -168,6 +165,6 @@ impl From<ArrowError> for Error {
 
 impl From<tokio::task::JoinError> for Error {
     fn from(error: tokio::task::JoinError) -> Self {
-        Self::Unavailable(format!("tieout stopped this work unexpectedly: {error}"))
+        tieout_runner::Error::from(error).into()
     }
 }

@@ -1,4 +1,5 @@
-//! The service: Flight, Flight SQL and HTTP in front of the scheduler, and the runs that it asks for.
+//! The service: Flight, Flight SQL and HTTP in front of the scheduler, and the delivery of its alerts. The runs
+//! that the scheduler asks for are made by `tieout_runner`.
 
 mod access;
 mod actions;
@@ -8,43 +9,27 @@ mod error;
 mod flight;
 mod http;
 mod inspection;
-mod masks;
+mod options;
+mod pool;
 mod port;
 pub mod proto;
 mod query;
 mod reload;
-mod replay;
-mod runner;
 mod service;
-mod versions;
 
-use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use tieout_core::WallTime;
+use tieout_runner::{Settings, read_text};
 use tokio::task::JoinSet;
 
 pub use self::access::CALLER_HEADER;
 pub use self::error::{Error, Result};
 pub use self::flight::MAX_MESSAGE_BYTES;
+pub use self::options::Options;
 use self::port::Port;
 pub use self::port::check_tls;
 pub use self::query::{csv_header, csv_rows, json_rows, text_rows};
-pub use self::reload::read_config;
-pub use self::runner::{Checked, check_once, try_check};
 use self::service::Service;
-
-pub type Clock = fn() -> WallTime;
-
-pub struct Options {
-    pub config: PathBuf,
-    pub data: PathBuf,
-    pub flight: SocketAddr,
-    pub http: SocketAddr,
-    pub memory_limit: usize,
-    pub clock: Clock,
-}
 
 /// A service whose ports accept calls.
 pub struct Server {
@@ -55,12 +40,16 @@ pub struct Server {
 
 impl Server {
     pub async fn start(options: Options) -> Result<Self> {
-        let (config, text) = read_config(&options.config)?;
-        [options.flight, options.http].iter().try_for_each(|address| port::check_exposure(*address, &config.access))?;
+        let text = read_text(&options.config)?;
+        let settings = Settings::parse(&text, &options.config, &options.systems)?;
+        let config = settings.config.clone();
+        port::check_exposure(options.flight, &config.access)?;
+        port::check_exposure(options.http, &config.access)?;
         let flight = Port::open(options.flight, &config.access, port::HTTP_2).await?;
         let http = Port::open(options.http, &config.access, port::HTTP_1).await?;
-        let (flight_url, http_url) = (flight.url(["grpc", "grpc+tls"]), http.url(["http", "https"]));
-        let service = Arc::new(Service::open(&options, config)?);
+        let flight_url = flight.url(["grpc", "grpc+tls"]);
+        let http_url = http.url(["http", "https"]);
+        let service = Arc::new(Service::open(&options, settings)?);
 
         let mut parts = JoinSet::new();
         parts.spawn(inspection::start(service.clone()).await?);
@@ -69,7 +58,7 @@ impl Server {
         parts.spawn(driver::drive(service.clone()));
         parts.spawn(driver::tidy(service.clone()));
         parts.spawn(alerts::deliver(service.clone(), http_url.clone()));
-        parts.spawn(reload::watch(service, options.config, text));
+        parts.spawn(reload::watch(service, options.config, options.systems, text));
         Ok(Self { flight_url, http_url, parts })
     }
 

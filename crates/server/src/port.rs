@@ -55,7 +55,8 @@ fn acceptor(files: &Tls, protocol: &'static [u8]) -> Result<SslAcceptor> {
             Error::Invalid(format!("access.tls: {what}: {why}"))
         }
     };
-    let (certificate, key) = (files.certificate.display(), files.key.display());
+    let certificate = files.certificate.display();
+    let key = files.key.display();
     for file in [&files.certificate, &files.key] {
         std::fs::File::open(file)
             .map_err(|error| Error::Invalid(format!("access.tls: {}: {error}", file.display())))?;

@@ -7,43 +7,40 @@ use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use parking_lot::{Mutex, RwLock};
-use tieout_connectors::Connectors;
 use tieout_core::clock::SteadyClock;
 use tieout_core::config::Config;
 use tieout_core::lifecycle::WindowRecord;
-use tieout_core::{EventTime, Span, WallTime};
-use tieout_engine::Engine;
+use tieout_core::{Duration, EventTime, WallTime};
 use tieout_ledger::failures::Failures;
-use tieout_ledger::{Ledger, Reader, View};
-use tieout_scheduler::{Question, Scheduler};
-use tokio::runtime::{Builder, Handle, Runtime};
+use tieout_ledger::{Ledger, ReadState, Reader, View};
+use tieout_runner::{Masks, Runner, SavedFiles, Settings};
+use tieout_scheduler::{PendingResult, Scheduler};
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{Notify, Semaphore, broadcast, watch};
 use tokio::task::spawn_blocking;
 
-use crate::masks::Masks;
-use crate::query::MAX_QUERIES;
-use crate::{Clock, Error, Options, Result};
+use crate::Result;
+use crate::options::Options;
+use crate::pool::Pool;
+
+/// How many queries, replays and audits run at once.
+pub const MAX_QUERIES: usize = 8;
 
 pub struct Service {
     scheduler: Mutex<Scheduler>,
-    config: RwLock<Arc<Config>>,
+    settings: RwLock<Arc<Settings>>,
     masks: RwLock<Arc<Masks>>,
     /// Why the last edit of the configuration was refused, if it was.
     pub config_error: Mutex<Option<String>>,
-    pub connectors: Connectors,
     pub reader: Reader,
-    pub failures: Failures,
+    pub failures: Arc<Failures>,
+    pub saved: SavedFiles,
     pub data: PathBuf,
-    machine_clock: Clock,
-    started: Instant,
-    steady: Mutex<SteadyClock>,
-    /// In the name of each file that this process saves.
-    pub process_mark: String,
+    clock: Arc<Clock>,
     /// The files that were found damaged after start-up, and how.
     pub damage: Mutex<Vec<String>>,
     /// A result could not be stored, so the next should not be made at once.
-    pub must_rest: AtomicBool,
+    pub must_back_off: AtomicBool,
     /// Runs and ad-hoc queries each have threads and memory of their own: neither can starve the other, or ingest.
     pub runs: Pool,
     pub queries: Pool,
@@ -53,43 +50,29 @@ pub struct Service {
     /// When the scheduler last brought every window up to date.
     pub ticked_at: Mutex<WallTime>,
     /// The scheduler may have new work.
-    pub stirred: Notify,
+    pub wake_up: Notify,
     /// The windows whose runs have just ended.
     pub finished: broadcast::Sender<(String, EventTime)>,
 }
 
-pub struct Pool {
-    pub engine: Engine,
-    pub threads: Handle,
-    runtime: Option<Runtime>,
+/// The machine's clock, less any leap ahead that is not yet believed.
+struct Clock {
+    machine: fn() -> WallTime,
+    started: Instant,
+    steady: Mutex<SteadyClock>,
 }
 
-impl Pool {
-    fn new(name: &str, threads: usize, memory_limit: usize, spill: &std::path::Path) -> Result<Self> {
-        let runtime = Builder::new_multi_thread()
-            .worker_threads(threads)
-            .thread_name(name)
-            .thread_stack_size(16 << 20)
-            .enable_all()
-            .build();
-        let runtime = runtime.map_err(|error| Error::Unavailable(format!("threads cannot be started: {error}")))?;
-        Ok(Self {
-            engine: Engine::new(memory_limit, Some(spill))?,
-            threads: runtime.handle().clone(),
-            runtime: Some(runtime),
-        })
-    }
-}
-
-impl Drop for Pool {
-    fn drop(&mut self) {
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+impl Clock {
+    fn now(&self) -> WallTime {
+        let mut steady = self.steady.lock();
+        steady.read((self.machine)(), Duration(self.started.elapsed().as_micros() as i64))
     }
 }
 
 impl Service {
-    pub fn open(options: &Options, config: Config) -> Result<Self> {
-        let (config, data) = (Arc::new(config), options.data.clone());
+    pub fn open(options: &Options, settings: Settings) -> Result<Self> {
+        let config = settings.config.clone();
+        let data = options.data.clone();
         let ledger = Ledger::open(&data)?;
         let failures = Failures::open(&data, ledger.view().last_recorded_at()?.is_some())?;
         let masks = Masks::stored(ledger.view())?.with(&config);
@@ -101,35 +84,35 @@ impl Service {
             // A huge run keeps two threads busy for each core. With more than that, a small run never waits for one.
             runs: Pool::new("tieout-run", cores * 4, options.memory_limit / 4 * 3, &spill)?,
             queries: Pool::new("tieout-query", cores, options.memory_limit / 4, &spill)?,
-            scheduler: Mutex::new(Scheduler::start(ledger, config.clone(), (options.clock)())?),
-            config: RwLock::new(config),
+            scheduler: Mutex::new(Scheduler::start(ledger, config, (options.clock)())?),
+            settings: RwLock::new(Arc::new(settings)),
             masks: RwLock::new(Arc::new(masks)),
             config_error: Mutex::default(),
-            connectors: Connectors::default(),
             reader: Reader::open(&data)?,
-            failures,
+            failures: Arc::new(failures),
+            saved: SavedFiles::new(&data),
             data,
-            machine_clock: options.clock,
-            started: Instant::now(),
-            steady: Mutex::new(SteadyClock::new((options.clock)(), Span::ZERO)),
-            process_mark: format!("{:012x}", fastrand::u64(..) >> 16),
+            clock: Arc::new(Clock {
+                machine: options.clock,
+                started: Instant::now(),
+                steady: Mutex::new(SteadyClock::new((options.clock)(), Duration::ZERO)),
+            }),
             damage: Mutex::default(),
-            must_rest: AtomicBool::new(false),
+            must_back_off: AtomicBool::new(false),
             query_slots: Arc::new(Semaphore::new(MAX_QUERIES)),
             cancelled: watch::Sender::default(),
             ticked_at: Mutex::new((options.clock)()),
-            stirred: Notify::new(),
+            wake_up: Notify::new(),
             finished: broadcast::channel(1_024).0,
         })
     }
 
     pub fn now(&self) -> WallTime {
-        let mut steady = self.steady.lock();
-        steady.read((self.machine_clock)(), Span(self.started.elapsed().as_micros() as i64))
+        self.clock.now()
     }
 
     pub fn clock(&self) -> SteadyClock {
-        *self.steady.lock()
+        *self.clock.steady.lock()
     }
 
     /// What is wrong with the service itself, rather than with a check.
@@ -138,18 +121,27 @@ impl Service {
     }
 
     pub fn config(&self) -> Arc<Config> {
-        self.config.read().clone()
+        self.settings.read().config.clone()
     }
 
     pub fn masks(&self) -> Arc<Masks> {
         self.masks.read().clone()
     }
 
-    pub async fn reconfigure(self: &Arc<Self>, config: Config) -> Result<()> {
-        let config = Arc::new(config);
+    /// A runner with the present configuration, which uses the memory of `pool`.
+    pub fn runner(&self, pool: &Pool) -> Runner {
+        let clock = self.clock.clone();
+        // An edit changes the masks first, so reading them last never pairs new settings with old masks.
+        let settings = self.settings.read().clone();
+        Runner { engine: pool.engine.clone(), settings, masks: self.masks(), clock: Arc::new(move || clock.now()) }
+    }
+
+    pub async fn reconfigure(self: &Arc<Self>, settings: Settings) -> Result<()> {
+        let settings = settings.replacing(&self.settings.read());
+        let config = settings.config.clone();
         let masks = Masks::clone(&self.masks()).with(&config);
         *self.masks.write() = Arc::new(masks);
-        *self.config.write() = config.clone();
+        *self.settings.write() = Arc::new(settings);
         self.schedule(move |scheduler, now| scheduler.reconfigure(config, now)).await
     }
 
@@ -172,9 +164,9 @@ impl Service {
         act: impl FnOnce(&mut Scheduler, WallTime) -> tieout_scheduler::Result<T> + Send + 'static,
     ) -> Result<T> {
         let service = self.clone();
-        // Stirred from inside, as the caller may have hung up by the time that the change is made.
+        // The wake-up is sent from inside, as the caller may have hung up by the time that the change is made.
         self.with_scheduler(move |scheduler, now| {
-            service.stirred.notify_one();
+            service.wake_up.notify_one();
             act(scheduler, now)
         })
         .await
@@ -188,18 +180,18 @@ impl Service {
         spawn_blocking(move || service.reader.read(query)).await?
     }
 
-    /// The window once its question is answered, or when patience runs out; and whether it was answered.
-    pub async fn wait_for(self: &Arc<Self>, question: &Question) -> Result<(Option<WindowRecord>, bool)> {
+    /// The window once it has the result, or when the time limit runs out; and whether it has the result.
+    pub async fn wait_for(self: &Arc<Self>, pending: &PendingResult) -> Result<(Option<WindowRecord>, bool)> {
         let mut finished = self.finished.subscribe();
-        let give_up = tokio::time::Instant::now() + question.patience.to_duration();
+        let give_up = tokio::time::Instant::now() + pending.time_limit.to_std();
         loop {
-            let asked = question.clone();
-            let (record, is_answered) = self.read(move |view| Ok(asked.consult(view)?)).await?;
+            let asked = pending.clone();
+            let (record, is_answered) = self.read(move |view| Ok(asked.poll(&view)?)).await?;
             if is_answered || tokio::time::Instant::now() >= give_up {
                 return Ok((record, is_answered));
             }
             let is_other = |news: &Result<(String, EventTime), RecvError>| {
-                news.as_ref().is_ok_and(|(check, start)| *check != question.check || *start != question.window.start)
+                news.as_ref().is_ok_and(|(check, start)| *check != pending.check || *start != pending.window.start)
             };
             while tokio::time::timeout_at(give_up, finished.recv()).await.is_ok_and(|news| is_other(&news)) {}
         }

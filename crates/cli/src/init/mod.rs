@@ -5,16 +5,14 @@ mod proposal;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use futures::TryStreamExt;
-use tieout_connectors::Connectors;
-use tieout_core::config::{Config, DatabaseKind};
-use tieout_core::{SideName, Zone};
-use tieout_engine::Engine;
-use tieout_server::{Error, Result, try_check};
+use tieout_connectors::{Recognized, Systems};
+use tieout_core::{PerSide, SideName, Zone};
+use tieout_runner::{Runner, Settings};
+use tieout_server::{Error, Result};
 
 use self::proposal::{Proposal, Sample};
 use crate::arguments::{Init, Memory};
-use crate::{Answer, clock, output};
+use crate::{Answer, output, runner};
 
 const SAMPLE_ROWS: usize = 10_000;
 
@@ -39,50 +37,37 @@ fn plain(name: &str) -> String {
 
 impl Place {
     /// Paths in a configuration start at its `folder`.
-    fn new(side: SideName, place: &str, table: Option<String>, folder: &Path) -> Result<Self> {
+    fn new(side: SideName, place: &str, table: Option<String>, folder: &Path, systems: &Systems) -> Result<Self> {
         let path = |path: &Path| {
             let whole = std::path::absolute(Path::new(".").join(path)).unwrap_or(path.to_owned());
             quoted(&Path::new(".").join(whole.strip_prefix(folder).unwrap_or(&whole)).to_string_lossy())
         };
-        let kind = [DatabaseKind::Postgres, DatabaseKind::Mysql, DatabaseKind::Doris]
-            .into_iter()
-            .find(|kind| kind.takes(place));
+        let (system, Recognized { setting, folder: place_folder, table }) = systems
+            .recognize(place, table.as_deref())
+            .ok_or_else(|| Error::Invalid(format!("the {side} must be a path, or a database's URL")))?;
+        let table = table.ok_or_else(|| Error::Invalid(format!("the {side} is a database, so give --{side}-table")))?;
         let has_password = place
             .split_once("://")
             .and_then(|(_, rest)| rest.rsplit_once('@'))
             .is_some_and(|(login, _)| login.contains(':'));
         let secret = has_password.then(|| (format!("{}_URL", side.as_str().to_uppercase()), place.to_owned()));
-        let url = secret.as_ref().map_or_else(|| quoted(place), |(variable, _)| format!("\"${{{variable}}}\""));
-        let (connection, table) = match (kind, table) {
-            (Some(kind), Some(table)) => (format!("{{ type: {kind}, url: {url} }}"), table),
-            (Some(_), None) => return Err(Error::Invalid(format!("the {side} is a database, so give --{side}-table"))),
-            (None, _) if place.contains("://") => {
-                return Err(Error::Invalid(format!("the {side} must be a path, or a database's URL")));
-            }
-            (None, Some(table)) if Path::new(place).join(table.replacen('.', ".db/", 1)).join("schema").is_dir() => {
-                (format!("{{ type: paimon, warehouse: {} }}", path(place.as_ref())), table)
-            }
-            (None, Some(table)) => (format!("{{ type: files, path: {} }}", path(place.as_ref())), table),
-            (None, None) => {
-                let place = place.trim_end_matches('/');
-                let split =
-                    place[..place.find(['*', '?', '[']).unwrap_or(place.len())].rfind('/').map_or(0, |slash| slash + 1);
-                (format!("{{ type: files, path: {} }}", path(place[..split].as_ref())), place[split..].to_owned())
-            }
+        let value = match (&place_folder, &secret) {
+            (Some(folder), _) => path(folder),
+            (None, Some((variable, _))) => format!("\"${{{variable}}}\""),
+            (None, None) => quoted(place),
         };
+        let connection = format!("{{ type: {system}, {setting}: {value} }}");
         Ok(Self { side, connection, table, secret })
     }
 
-    async fn sample(&self, config: &Config, engine: &Engine) -> Result<Sample> {
-        let (connectors, connection) = (Connectors::default(), &config.connections[self.side.as_str()]);
-        let table =
-            connectors.visit(clock(), connection.timeout).pin("", connection, &self.table).await?.table(None).await?;
-        let batches = engine.session().read_table(table.clone())?.limit(0, Some(SAMPLE_ROWS))?.execute_stream().await?;
-        Sample::new(&table.schema(), &batches.try_collect::<Vec<_>>().await?)
+    async fn sample(&self, runner: &Runner) -> Result<Sample> {
+        let (schema, batches) = runner.first_rows(self.side.as_str(), &self.table, SAMPLE_ROWS).await?;
+        Sample::new(&schema, &batches)
     }
 
     fn yaml(&self, proposal: &Proposal, timezone: Option<Zone>) -> Result<String> {
-        let (side, own) = (self.side, &proposal.sides[self.side as usize]);
+        let side = self.side;
+        let own = &proposal.sides[self.side];
         let mut lines = vec![
             format!("connection: {side}"),
             format!("table: {}", plain(&self.table)),
@@ -94,34 +79,40 @@ impl Place {
                 timezone.ok_or(Error::Invalid(format!("the {side}'s times have no zone; give it with --timezone")))?;
             lines.push(format!("timezone: {zone}"));
         }
+        // The gate serves the target's columns, but nothing needs the source's others.
+        if side == SideName::Source {
+            lines.push("keep: named  # read and save only the columns that this check uses".into());
+        }
         Ok(format!("    {side}:\n      {}\n", lines.join("\n      ")))
     }
 }
 
-pub async fn init(arguments: Init) -> Result<Answer> {
+pub async fn init(arguments: Init, systems: &Systems) -> Result<Answer> {
     let Init { source, target, source_table, target_table, name, timezone, config: file } = arguments;
     let unwritable = |error: std::io::Error| Error::Invalid(format!("{}: {error}", file.display()));
     if file.exists() {
         return Err(Error::Invalid(format!("{} exists already; give another with --config", file.display())));
     }
     let folder = std::path::absolute(&file).map_err(unwritable)?.parent().map(PathBuf::from).unwrap_or_default();
-    let places = [
-        Place::new(SideName::Source, &source, source_table, &folder)?,
-        Place::new(SideName::Target, &target, target_table, &folder)?,
-    ];
+    let places = PerSide::new(
+        Place::new(SideName::Source, &source, source_table, &folder, systems)?,
+        Place::new(SideName::Target, &target, target_table, &folder, systems)?,
+    );
     let secrets = || places.iter().filter_map(|place| place.secret.as_ref());
-    let parse = |text: &str| {
+    let runner_of = |text: &str| {
         let environment = |name: &str| secrets().find(|(variable, _)| variable == name).map(|(_, url)| url.clone());
-        Config::parse(text, &file, &environment).map_err(|error| Error::Invalid(error.to_string()))
+        runner(Settings::parse_with(text, &file, systems, &environment)?, &Memory { memory_limit: None })
     };
 
-    let mut text =
-        format!("connections:\n  source: {}\n  target: {}\nchecks:\n", places[0].connection, places[1].connection);
-    let (config, engine) = (parse(&text)?, Engine::new(Memory { memory_limit: None }.bytes(), None)?);
+    let mut text = format!(
+        "connections:\n  source: {}\n  target: {}\nchecks:\n",
+        places.source.connection, places.target.connection
+    );
+    let sampler = runner_of(&text)?;
     let proposal =
-        Proposal::new([places[0].sample(&config, &engine).await?, places[1].sample(&config, &engine).await?])?;
+        Proposal::new(PerSide::new(places.source.sample(&sampler).await?, places.target.sample(&sampler).await?))?;
     let name = name.unwrap_or_else(|| {
-        let words = places[0].table.split(|c: char| !c.is_alphanumeric() && c != '_');
+        let words = places.source.table.split(|c: char| !c.is_alphanumeric() && c != '_');
         words
             .rev()
             .find(|word| !["", "csv", "tsv", "gz", "jsonl", "json", "parquet"].contains(word))
@@ -143,16 +134,15 @@ pub async fn init(arguments: Init) -> Result<Answer> {
                 &format!("    {setting}: [{}]\n", names.iter().map(|name| plain(name)).collect::<Vec<_>>().join(", "));
         }
     }
-    text += &(places[0].yaml(&proposal, timezone)? + &places[1].yaml(&proposal, timezone)?);
+    text += &(places.source.yaml(&proposal, timezone)? + &places.target.yaml(&proposal, timezone)?);
 
-    let config = parse(&text)?;
+    let runner = runner_of(&text)?;
     std::fs::File::create_new(&file).and_then(|mut open| open.write_all(text.as_bytes())).map_err(unwritable)?;
     output::text(&text)?;
     secrets().for_each(|(variable, _)| eprintln!("set {variable} to the URL: its password was not written"));
     let needs_editing = |error| Error::Invalid(format!("{} was written, and needs editing: {error}", file.display()));
-    let warnings =
-        try_check(&engine, &config, &name, &config.checks[&name].rule, clock()).await.map_err(needs_editing)?;
-    warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    let tried = runner.try_check(&name, &runner.settings.config.checks[&name].rule).await.map_err(needs_editing)?;
+    tried.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
     eprintln!("wrote {}; check its key, time, window and deadline", file.display());
     Ok(Answer::Passed)
 }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Schema};
+use tieout_core::PerSide;
 use tieout_server::{Error, Result};
 
 const MAX_DIMENSION_VALUES: usize = 20;
@@ -25,7 +26,7 @@ pub struct Proposal {
     pub compare: Vec<String>,
     pub totals: Vec<String>,
     pub dimensions: Vec<String>,
-    pub sides: [SideProposal; 2],
+    pub sides: PerSide<SideProposal>,
 }
 
 pub struct SideProposal {
@@ -116,7 +117,7 @@ fn uniqueness(columns: &[&Column]) -> f64 {
 }
 
 impl Proposal {
-    pub fn new([source, target]: [Sample; 2]) -> Result<Self> {
+    pub fn new(PerSide { source, target }: PerSide<Sample>) -> Result<Self> {
         let shared: Vec<_> = source
             .0
             .iter()
@@ -157,7 +158,7 @@ impl Proposal {
             compare: values().map(name).collect(),
             totals: values().filter(is_exact_on_both).map(name).collect(),
             dimensions: values().filter(is_dimension).take(2).map(name).collect(),
-            sides: [source.propose(&target, "source")?, target.propose(&source, "target")?],
+            sides: PerSide::new(source.propose(&target, "source")?, target.propose(&source, "target")?),
             key: key.iter().copied().map(name).collect(),
         })
     }

@@ -6,8 +6,8 @@ use reqsign_aws_v4::Credential;
 use reqsign_core::Signer;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-use tieout_core::config::Aws;
 
+use crate::aws::Aws;
 use crate::{Error, Result};
 
 pub const MAX_ATTEMPTS: u32 = 10;
@@ -21,7 +21,7 @@ pub struct Api {
 }
 
 enum Failure {
-    Passing(String),
+    Transient(String),
     Lasting(String),
 }
 
@@ -48,9 +48,9 @@ impl Api {
             attempts += 1;
             match self.attempt(action, request.to_string()).await {
                 Ok(reply) => return Ok(reply),
-                Err(Failure::Passing(_)) if attempts < MAX_ATTEMPTS => back_off(attempts - 1).await,
-                Err(Failure::Passing(why)) => {
-                    return Err(Error::passing(format!("{action} failed {attempts} times: {why}")));
+                Err(Failure::Transient(_)) if attempts < MAX_ATTEMPTS => back_off(attempts - 1).await,
+                Err(Failure::Transient(why)) => {
+                    return Err(Error::transient(format!("{action} failed {attempts} times: {why}")));
                 }
                 Err(Failure::Lasting(why)) => return Err(Error::new(format!("{action} was refused: {why}"))),
             }
@@ -67,13 +67,14 @@ impl Api {
             .sign(&mut head, None)
             .await
             .map_err(|error| Failure::Lasting(format!("no AWS credentials could be used: {error}")))?;
-        let passing = |error: reqwest::Error| Failure::Passing(Error::with_causes(error.without_url()).message);
+        let transient = |error: reqwest::Error| Failure::Transient(Error::with_causes(error.without_url()).message);
         let response =
-            self.client.post(&self.endpoint).headers(head.headers).body(body).send().await.map_err(passing)?;
-        let (status, bytes) = (response.status(), response.bytes().await.map_err(passing)?);
+            self.client.post(&self.endpoint).headers(head.headers).body(body).send().await.map_err(transient)?;
+        let status = response.status();
+        let bytes = response.bytes().await.map_err(transient)?;
         let reply: Option<Value> = serde_json::from_slice(&bytes).ok();
         if status.is_success() {
-            return reply.ok_or(Failure::Passing("the answer is not JSON".into()));
+            return reply.ok_or(Failure::Transient("the answer is not JSON".into()));
         }
         let reply = reply.unwrap_or_default();
         let kind = reply["__type"].as_str().and_then(|kind| kind.rsplit('#').next()).unwrap_or(status.as_str());
@@ -82,7 +83,7 @@ impl Api {
             reply["message"].as_str().or(reply["Message"].as_str()).and_then(|message| message.lines().next());
         let why = format!("{kind}: {}", message.unwrap_or_default());
         Err(if status.is_server_error() || status.as_u16() == 429 || THROTTLED.contains(&kind) {
-            Failure::Passing(why)
+            Failure::Transient(why)
         } else {
             Failure::Lasting(why)
         })

@@ -4,30 +4,88 @@ mod api;
 
 use std::collections::{HashMap, HashSet};
 use std::io::{BufWriter, Write};
+use std::num::NonZeroU32;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use datafusion::prelude::{SessionContext, decode, ident, lit};
+use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
-use tieout_core::config::{Aws, Spelling};
-use tieout_core::{Amount, WallTime, Zone, partition, unknown_name};
+use tieout_core::config::Fields;
+use tieout_core::{Amount, Rule, SideName, Zone, partition, unknown_name};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use self::api::{Api, MAX_ATTEMPTS, back_off};
-use crate::files::{DataFile, text};
-use crate::visit::Shared;
-use crate::{Demand, Error, Result, Table, blocking};
+use crate::aws::{self, Aws};
+use crate::files::{DataFile, Locale, text};
+use crate::{Connector, Error, KeyRequest, Pinned, ReadLimits, ReadSession, Result, System, Table, blocking};
 
 const KEYS_PER_CALL: usize = 100;
 const MAX_KEYS: usize = 5_000_000;
 
-pub struct Items {
+pub const SYSTEM: System =
+    System { shared_settings: aws::SETTINGS, ..System::new("dynamodb", &["max_items_per_second"], read_settings) };
+
+fn read_settings(fields: &Fields<'_>, _: &Path) -> Option<Box<dyn Connector>> {
+    let items_per_second = fields.optional("max_items_per_second").map_or(1_000, NonZeroU32::get);
+    let pace = Arc::new(Pace { items_per_second, next_read_at: Mutex::new(Instant::now()) });
+    Some(Box::new(DynamoDb { aws: Aws::read(fields)?, pace }))
+}
+
+struct DynamoDb {
+    aws: Aws,
+    pace: Arc<Pace>,
+}
+
+/// The rate that all of a connection's reads share.
+struct Pace {
+    items_per_second: u32,
+    next_read_at: Mutex<Instant>,
+}
+
+impl Pace {
+    /// Waits until `items` more are within the rate.
+    async fn wait_for(&self, items: usize) {
+        let turn = {
+            let mut next = self.next_read_at.lock();
+            let turn = (*next).max(Instant::now());
+            *next = turn + Duration::from_secs(items as u64) / self.items_per_second;
+            turn
+        };
+        sleep_until(turn).await;
+    }
+}
+
+#[async_trait]
+impl Connector for DynamoDb {
+    async fn pin(&self, table: &str, session: &mut ReadSession) -> Result<Box<dyn Pinned>> {
+        let api = Api::new(&self.aws)?;
+        Ok(Box::new(Items { api, table: table.to_owned(), pace: self.pace.clone(), limits: session.limits.clone() }))
+    }
+
+    fn misfits(&self, rule: &Rule, name: SideName) -> Vec<(&'static str, &'static str)> {
+        let side = rule.side(name);
+        let mut misfits = Vec::new();
+        if side.index.is_none() && name == SideName::Source {
+            misfits.push(("table", "a DynamoDB source needs an `index` to list its items"));
+        }
+        if side.index.is_some() && side.partition.is_none() {
+            misfits.push(("index", "`index` needs a `partition` that gives its partition key"));
+        }
+        if rule.compare.is_none() {
+            misfits.push(("table", "DynamoDB items have no schema, so the check must list `compare`"));
+        }
+        misfits
+    }
+}
+
+struct Items {
     api: Api,
     table: String,
-    shared: Arc<Shared>,
-    max_items_per_second: u32,
-    deadline: Instant,
-    pub read_at: WallTime,
+    pace: Arc<Pace>,
+    limits: ReadLimits,
 }
 
 /// One part of a key.
@@ -74,44 +132,49 @@ fn key_attributes(key_schema: &Value, table: &Value) -> Result<Vec<Attribute>> {
     parts.into_iter().map(attribute).collect()
 }
 
-impl Items {
-    pub(crate) fn new(
-        aws: &Aws,
-        table: &str,
-        shared: Arc<Shared>,
-        max_items_per_second: u32,
-        read_at: WallTime,
-        deadline: Instant,
-    ) -> Result<Self> {
-        Ok(Self { api: Api::new(aws)?, table: table.to_owned(), shared, max_items_per_second, deadline, read_at })
+#[async_trait]
+impl Pinned for Items {
+    fn label(&self) -> String {
+        format!("read at {}", self.limits.started_at)
     }
 
-    pub(crate) async fn fetch(&self, demand: Demand<'_>) -> Result<Table> {
-        let fetched = timeout_at(self.deadline, self.fetch_in_time(demand)).await;
-        let fetched =
-            fetched.unwrap_or_else(|_| Err(Error::passing("it was not read within the connection's `timeout`".into())));
+    async fn table(&self) -> Result<Table> {
+        Err(Error::new("a DynamoDB table cannot be scanned".into()))
+    }
+
+    fn is_read_by_key(&self) -> bool {
+        true
+    }
+
+    async fn fetch(&self, wanted: KeyRequest<'_>) -> Result<Table> {
+        let fetched = timeout_at(self.limits.deadline, self.fetch_in_time(wanted)).await;
+        let fetched = fetched
+            .unwrap_or_else(|_| Err(Error::transient("it was not read within the connection's `timeout`".into())));
         fetched.map_err(|error| error.within(format_args!("DynamoDB table `{}`", self.table)))
     }
+}
 
-    async fn fetch_in_time(&self, demand: Demand<'_>) -> Result<Table> {
-        let _slot = self.shared.slot(self.deadline).await?;
+impl Items {
+    async fn fetch_in_time(&self, wanted: KeyRequest<'_>) -> Result<Table> {
+        let _slot = self.limits.take_slot().await?;
         let description = &self.api.call("DescribeTable", &json!({ "TableName": self.table })).await?["Table"];
-        let attributes = in_check_order(key_attributes(&description["KeySchema"], description)?, &demand)?;
-        let mut keys = self.indexed_keys(description, &attributes, &demand).await?;
-        for key in &demand.keys {
+        let attributes = in_check_order(key_attributes(&description["KeySchema"], description)?, &wanted)?;
+        let mut keys = self.indexed_keys(description, &attributes, &wanted).await?;
+        for key in &wanted.keys {
             let parts = match attributes.len() {
                 1 => vec![Value::from(key.as_str())],
                 _ => serde_json::from_str(key).map_err(Error::with_causes)?,
             };
             let parts = || parts.iter().map(|part| part.as_str().or(part.as_number().map(|number| number.as_str())));
             keys.extend(key_of(&attributes, parts()));
-            if !demand.rule.trim.is_empty() {
+            if !wanted.rule.trim.is_empty() {
                 keys.extend(key_of(&attributes, parts().map(|part| part.map(str::trim_ascii))));
             }
         }
 
         let file = tempfile::Builder::new().suffix(".jsonl").tempfile().map_err(Error::with_causes)?;
-        let (mut writer, mut is_binary) = (BufWriter::new(&file), HashMap::new());
+        let mut writer = BufWriter::new(&file);
+        let mut is_binary = HashMap::new();
         for batch in keys.into_iter().collect::<Vec<_>>().chunks(KEYS_PER_CALL) {
             let batch = batch
                 .iter()
@@ -129,31 +192,21 @@ impl Items {
         writer.flush().map_err(Error::with_causes)?;
         drop(writer);
         let table = blocking(move || {
-            text::table(vec![DataFile::pin(file.path().to_owned(), Vec::new(), true)?], Spelling::default(), true)
+            text::table(vec![DataFile::pin(file.path().to_owned(), Vec::new(), true)?], Locale::default(), true)
         });
         with_bytes(table.await?, &is_binary).map_err(Error::with_causes)
     }
 
-    /// Waits until `items` more are within the connection's rate.
-    async fn pace(&self, items: usize) {
-        let turn = {
-            let mut next = self.shared.next_read_at.lock();
-            let turn = (*next).max(Instant::now());
-            *next = turn + Duration::from_secs(items as u64) / self.max_items_per_second;
-            turn
-        };
-        sleep_until(turn).await;
-    }
-
     /// A key that was left unprocessed is not a missing key.
     async fn get(&self, mut keys: Vec<Value>) -> Result<Vec<Value>> {
-        let (mut found, mut fruitless) = (Vec::new(), 0);
+        let mut found = Vec::new();
+        let mut fruitless = 0;
         loop {
-            self.pace(keys.len()).await;
+            self.pace.wait_for(keys.len()).await;
             let request = json!({ "RequestItems": { &self.table: { "Keys": keys, "ConsistentRead": true } } });
             let reply = self.api.call("BatchGetItem", &request).await?;
             if !reply["Responses"].is_object() && !reply["UnprocessedKeys"].is_object() {
-                return Err(Error::passing("BatchGetItem gave an answer with no items in it".into()));
+                return Err(Error::transient("BatchGetItem gave an answer with no items in it".into()));
             }
             found.extend_from_slice(items(&reply["Responses"][&self.table]));
             let left = items(&reply["UnprocessedKeys"][&self.table]["Keys"]);
@@ -161,7 +214,7 @@ impl Items {
             match left.len() {
                 0 => return Ok(found),
                 count if fruitless >= MAX_ATTEMPTS => {
-                    return Err(Error::passing(format!(
+                    return Err(Error::transient(format!(
                         "{count} keys stayed unprocessed after {MAX_ATTEMPTS} attempts"
                     )));
                 }
@@ -176,10 +229,10 @@ impl Items {
         &self,
         description: &Value,
         attributes: &[Attribute],
-        demand: &Demand<'_>,
+        wanted: &KeyRequest<'_>,
     ) -> Result<HashSet<String>> {
         let mut keys = HashSet::new();
-        let (Some(index), Some(template)) = (&demand.side.index, &demand.side.partition) else { return Ok(keys) };
+        let (Some(index), Some(template)) = (&wanted.side.index, &wanted.side.partition) else { return Ok(keys) };
         let indexes =
             || items(&description["GlobalSecondaryIndexes"]).iter().chain(items(&description["LocalSecondaryIndexes"]));
         let unknown =
@@ -188,7 +241,7 @@ impl Items {
         let partition_key = key_attributes(&found["KeySchema"], description)?.into_iter().next().ok_or_else(unknown)?;
 
         for condition in
-            partition::expand(template, demand.window, demand.side.timezone.unwrap_or(Zone::UTC)).map_err(Error::new)?
+            partition::expand(template, wanted.window, wanted.side.timezone.unwrap_or(Zone::UTC)).map_err(Error::new)?
         {
             let value = partition_value(&condition, &partition_key);
             let value = value.ok_or_else(|| {
@@ -204,7 +257,7 @@ impl Items {
             // A page can be empty and still have a successor.
             loop {
                 let page = self.api.call("Query", &request).await?;
-                self.pace(items(&page["Items"]).len()).await;
+                self.pace.wait_for(items(&page["Items"]).len()).await;
                 for item in items(&page["Items"]) {
                     let parts =
                         attributes.iter().map(|part| item[&part.name][if part.is_number { "N" } else { "S" }].as_str());
@@ -226,14 +279,14 @@ impl Items {
     }
 }
 
-fn in_check_order(mut attributes: Vec<Attribute>, demand: &Demand<'_>) -> Result<Vec<Attribute>> {
+fn in_check_order(mut attributes: Vec<Attribute>, wanted: &KeyRequest<'_>) -> Result<Vec<Attribute>> {
     let names: Vec<_> = attributes.iter().map(|attribute| attribute.name.as_str()).collect();
     let misfit = Error::new(format!("the check's `key` must be the table's primary key: {}", names.join(", ")));
     let mut take = |name: &String| {
-        let name = demand.side.columns.get(name).unwrap_or(name).trim().trim_matches(['"', '`']);
+        let name = wanted.side.columns.get(name).unwrap_or(name).trim().trim_matches(['"', '`']);
         Some(attributes.remove(attributes.iter().position(|attribute| attribute.name.eq_ignore_ascii_case(name))?))
     };
-    let ordered: Option<Vec<_>> = demand.rule.key.iter().map(&mut take).collect();
+    let ordered: Option<Vec<_>> = wanted.rule.key.iter().map(&mut take).collect();
     ordered.filter(|_| attributes.is_empty()).ok_or(misfit)
 }
 

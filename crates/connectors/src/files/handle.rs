@@ -10,12 +10,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::{Buf, Bytes};
 use opendal_core::{ErrorKind, Operator};
-use tieout_core::{Span, WallTime};
+use tieout_core::{Duration, WallTime};
 
 use crate::{Error, Result};
 
 /// Writes this close together may be given the same modification time.
-const TIMESTAMP_GRAIN: Span = Span::millis(20);
+const TIMESTAMP_GRAIN: Duration = Duration::millis(20);
 const BLOCK_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Debug)]
@@ -93,7 +93,7 @@ impl DataFile {
                 };
                 was_replaced.fetch_or(bytes.as_ref().is_err_and(is_gone), Ordering::Relaxed);
                 let bytes = bytes.map_err(super::objects::fault(&self.path))?;
-                let short = || Error::passing(format!("{} arrived cut short", self.path.display()));
+                let short = || Error::transient(format!("{} arrived cut short", self.path.display()));
                 Some(bytes.to_bytes()).filter(|bytes| bytes.len() as u64 == range.end - range.start).ok_or_else(short)
             }
         }
@@ -110,7 +110,7 @@ impl DataFile {
     }
 
     pub fn confirm(&self, may_have_grown: bool) -> Result<()> {
-        let changed = Error::passing(format!("{} changed while it was being read", self.path.display()));
+        let changed = Error::transient(format!("{} changed while it was being read", self.path.display()));
         let (then, held) = match &self.origin {
             Origin::Local { stamp, held } => (stamp, held),
             Origin::Object { was_replaced, .. } => {
@@ -154,7 +154,8 @@ impl Read for Cursor {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.block.is_empty() {
             let end = self.file.length.min(self.at + BLOCK_BYTES);
-            (self.block, self.at) = (self.file.read_blocking(self.at..end).map_err(io::Error::other)?, end);
+            self.block = self.file.read_blocking(self.at..end).map_err(io::Error::other)?;
+            self.at = end;
         }
         let length = buffer.len().min(self.block.len());
         self.block.copy_to_slice(&mut buffer[..length]);

@@ -1,21 +1,25 @@
 //! Parquet, CSV and JSON Lines files: one file, a folder, or a glob.
 
 mod handle;
+mod locale;
 mod objects;
 mod parquet;
-pub mod text;
+pub(crate) mod text;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use async_trait::async_trait;
 use sha2::{Digest, Sha256};
-use tieout_core::WallTime;
-use tieout_core::config::{Location, Spelling};
+use tieout_core::config::Fields;
 use tieout_core::summary::counted;
+use tieout_core::{Side, WallTime};
 
-pub use self::handle::DataFile;
-pub use self::parquet::parquet_table;
-use crate::{Error, Result, Table, blocking};
+pub(crate) use self::handle::DataFile;
+pub use self::locale::{DateOrder, DecimalMark, Locale};
+use self::parquet::parquet_table;
+use crate::location::Location;
+use crate::{Connector, Error, Pinned, ReadSession, Recognized, Result, System, Table, aws, blocking};
 
 const MAX_FILES: usize = 100_000;
 /// Tried in turn after a table's name.
@@ -24,38 +28,79 @@ const MAX_DEPTH: usize = 16;
 /// Up to this many files are held open, so that replacing one does not disturb a run.
 const MAX_OPEN_FILES: usize = 64;
 
+pub(crate) const SYSTEM: System = System {
+    shared_settings: aws::SETTINGS,
+    recognize,
+    ..System::new("files", &["path", "decimal_mark", "date_order"], read_settings)
+};
+
+fn read_settings(fields: &Fields<'_>, folder: &Path) -> Option<Box<dyn Connector>> {
+    let locale = Locale { decimal_mark: fields.optional("decimal_mark"), date_order: fields.optional("date_order") };
+    Some(Box::new(Folder { location: Location::read(fields, "path", folder)?, locale }))
+}
+
+/// With no table named, the last part of the path is the table; of a glob, all from the part with the first wildcard.
+fn recognize(address: &str, table: Option<&str>) -> Option<Recognized> {
+    if address.contains("://") {
+        return None;
+    }
+    let (folder, table) = table.map(|table| (address, table)).unwrap_or_else(|| {
+        let path = address.trim_end_matches('/');
+        let before_wildcards = &path[..path.find(['*', '?', '[']).unwrap_or(path.len())];
+        path.split_at(before_wildcards.rfind('/').map_or(0, |slash| slash + 1))
+    });
+    Some(Recognized { setting: "path", folder: Some(folder.into()), table: Some(table.to_owned()) })
+}
+
+/// A connector to a local folder, for a command that has no configuration.
+pub fn in_folder(folder: &Path, locale: Locale) -> Box<dyn Connector> {
+    Box::new(Folder { location: Location::Local(folder.to_owned()), locale })
+}
+
+/// One local Parquet file as a table. This blocks.
+pub fn open_parquet(path: PathBuf) -> Result<Table> {
+    parquet_table(vec![DataFile::pin(path, Vec::new(), false)?])
+}
+
+struct Folder {
+    location: Location,
+    locale: Locale,
+}
+
+#[async_trait]
+impl Connector for Folder {
+    async fn pin(&self, table: &str, session: &mut ReadSession) -> Result<Box<dyn Pinned>> {
+        Ok(Box::new(Files::list(&self.location, table, self.locale, session.limits.started_at).await?))
+    }
+}
+
 #[derive(Clone)]
-pub struct Files {
-    pub(crate) label: String,
+struct Files {
+    /// The number of files, and a hash of what identifies each one's contents.
+    label: String,
     files: Vec<DataFile>,
-    spelling: Spelling,
+    locale: Locale,
 }
 
 impl Files {
-    pub(crate) async fn list(location: &Location, table: &str, spelling: Spelling, now: WallTime) -> Result<Self> {
+    async fn list(location: &Location, table: &str, locale: Locale, now: WallTime) -> Result<Self> {
         let mut files = match location.clone() {
             Location::Local(folder) => {
                 let table = table.to_owned();
                 blocking(move || local_files(&folder, &table)).await?
             }
-            Location::S3 { bucket, prefix, aws } => {
-                objects::list(&crate::aws::bucket(&bucket, &aws)?, &prefix, table).await?
-            }
+            Location::S3 { bucket, prefix, aws } => objects::list(&aws::bucket(&bucket, &aws)?, &prefix, table).await?,
         };
         files.sort_by(|a, b| a.path.cmp(&b.path));
-        let mut hasher = Sha256::new_with_prefix(format!("{spelling:?}"));
+        let mut hasher = Sha256::new_with_prefix(format!("{locale:?}"));
         files.iter().for_each(|file| hasher.update(file.identity(now)));
         let label = format!("{} {}", counted(files.len() as u64, "file"), hex::encode(&hasher.finalize()[..8]));
-        Ok(Self { label, files, spelling })
+        Ok(Self { label, files, locale })
     }
 
-    /// Whether every run reads all of the table, whatever its window.
-    pub(crate) fn is_text(&self) -> bool {
-        self.files.iter().any(|file| file.has_extension(&["csv", "tsv", "jsonl", "ndjson", "json"]))
-    }
-
-    pub(crate) fn table(self) -> Result<Table> {
-        let (mut parquet, mut others) = (Vec::new(), Vec::new());
+    fn into_table(self) -> Result<Table> {
+        let mut parquet = Vec::new();
+        let mut others = Vec::new();
         for file in self.files {
             let is_parquet = file.has_extension(&["parquet", "pq"]) || file.starts_with(b"PAR1")?;
             if is_parquet { parquet.push(file) } else { others.push(file) }
@@ -67,12 +112,33 @@ impl Files {
                 other.path.display()
             ))),
             (Some(_), None) => parquet_table(parquet),
-            (None, _) => text::table(others, self.spelling, false),
+            (None, _) => text::table(others, self.locale, false),
         }
     }
+}
 
-    pub(crate) fn confirm(&self, may_have_grown: bool) -> Result<()> {
+#[async_trait]
+impl Pinned for Files {
+    fn label(&self) -> String {
+        self.label.clone()
+    }
+
+    async fn table(&self) -> Result<Table> {
+        let files = self.clone();
+        blocking(move || files.into_table()).await
+    }
+
+    fn version(&self) -> Option<String> {
+        Some(self.label.clone())
+    }
+
+    fn confirm(&self, may_have_grown: bool) -> Result<()> {
         self.files.iter().try_for_each(|file| file.confirm(may_have_grown))
+    }
+
+    async fn full_scan(&self, _: &Side) -> Result<Option<String>> {
+        let is_text = self.files.iter().any(|file| file.has_extension(&["csv", "tsv", "jsonl", "ndjson", "json"]));
+        Ok(is_text.then(|| "text files are read whole; keep old ones out of the table's glob".into()))
     }
 }
 

@@ -15,16 +15,17 @@ const MAX_LISTED: usize = 1_000_000;
 
 /// The whole error quotes the response, whose headers can hold a token.
 pub fn fault(path: &Path) -> impl Fn(opendal_core::Error) -> Error {
-    move |error| Error {
-        message: format!("{}: {}: {}", path.display(), error.kind(), error.message()),
-        is_passing: !error.is_permanent(),
+    move |error| {
+        let message = format!("{}: {}: {}", path.display(), error.kind(), error.message());
+        if error.is_permanent() { Error::new(message) } else { Error::transient(message) }
     }
 }
 
 pub async fn list(bucket: &Operator, prefix: &str, table: &str) -> Result<Vec<DataFile>> {
     let url = |key: &str| PathBuf::from(format!("s3://{}/{key}", bucket.info().name()));
     let table = table.trim_matches('/');
-    let (whole, wildcard) = (url(&format!("{prefix}{table}")), table.find(['*', '?', '[']));
+    let whole = url(&format!("{prefix}{table}"));
+    let wildcard = table.find(['*', '?', '[']);
     let pattern = wildcard.map(|_| Pattern::new(table)).transpose().map_err(Error::about(&whole))?;
     let root = wildcard.map_or(table, |wildcard| table[..wildcard].rsplit_once('/').map_or("", |(fixed, _)| fixed));
     let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
@@ -49,16 +50,15 @@ pub async fn list(bucket: &Operator, prefix: &str, table: &str) -> Result<Vec<Da
             None => EXTENSIONS.iter().position(|extension| name.strip_prefix(table) == Some(extension)),
         };
         let Some(spelling) = spelling else { continue };
-        let (key, path) = (entry.path().to_owned(), url(entry.path()));
+        let key = entry.path().to_owned();
+        let path = url(entry.path());
         let etag = entry
             .metadata()
             .etag()
             .ok_or_else(|| Error::new(format!("{} has no ETag to pin it by", path.display())))?
             .to_owned();
-        let (length, origin) = (
-            entry.metadata().content_length(),
-            Origin::Object { bucket: bucket.clone(), key, etag, was_replaced: Default::default() },
-        );
+        let length = entry.metadata().content_length();
+        let origin = Origin::Object { bucket: bucket.clone(), key, etag, was_replaced: Default::default() };
         found[spelling].push(DataFile { path, partitions: hive_partitions(below), length, origin });
     }
     found

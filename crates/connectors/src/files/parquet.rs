@@ -40,7 +40,8 @@ struct ParquetTable {
 struct Footers(Vec<(DataFile, Arc<ParquetMetaData>)>);
 
 pub fn parquet_table(files: Vec<DataFile>) -> Result<Table> {
-    let (mut fields, mut footers) = (Vec::new(), Vec::new());
+    let mut fields = Vec::new();
+    let mut footers = Vec::new();
     for file in &files {
         let footer = footer(file)?;
         let schema =

@@ -56,7 +56,8 @@ pub fn read(fields: Fields<'_>, folder: &Path) -> Access {
 
 fn token(fields: Fields<'_>) -> Option<Token> {
     let fields = fields.only(&["token", "role", "gate"]);
-    let (secret, role) = (fields.required::<String>("token"), fields.required("role"));
+    let secret = fields.required::<String>("token");
+    let role = fields.required("role");
     // A secret that was read from a file often ends in a line break.
     let secret = secret.as_deref().map(str::trim);
     if secret.is_some_and(|text| text.len() < SHORTEST_TOKEN || !text.bytes().all(|byte| byte.is_ascii_graphic())) {

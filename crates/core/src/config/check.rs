@@ -1,9 +1,9 @@
 //! Reads one check.
 
 use super::fields::Fields;
-use super::{ByteSize, Check, Policy};
+use super::{ByteSize, Check, Keep, Policy};
 use crate::rule::{Changelog, ClosedBy, DEFAULT_DELETES, DEFAULT_LOOKAROUND, DEFAULT_LOSS_AFTER};
-use crate::{Rule, Side, SideName, Span, Zone, partition, unknown_name};
+use crate::{Duration, PerSide, Rule, Side, SideName, Zone, partition, unknown_name};
 
 #[rustfmt::skip]
 const CHECK_KEYS: &[&str] = &[
@@ -15,7 +15,7 @@ const CHECK_KEYS: &[&str] = &[
 #[rustfmt::skip]
 const SIDE_KEYS: &[&str] = &[
     "connection", "table", "time", "timezone", "where", "columns", "partition", "version", "written_at", "offset",
-    "assert", "changelog", "group_by", "index",
+    "assert", "changelog", "group_by", "index", "keep",
 ];
 
 pub fn read(fields: Fields<'_>, connections: &[&str], checks: &[&str]) -> Option<Check> {
@@ -39,22 +39,39 @@ fn policy(fields: &Fields<'_>, checks: &[&str]) -> Policy {
         max_samples: fields.optional("max_samples").unwrap_or(defaults.max_samples),
         payload_quota: fields.optional::<ByteSize>("payload_quota").unwrap_or(defaults.payload_quota),
         mask: fields.sorted_list("mask").unwrap_or_default(),
+        keep: PerSide::from_fn(|side| fields.child(side.as_str()).and_then(|side| keep(&side)).unwrap_or_default()),
+    }
+}
+
+fn keep(side: &Fields<'_>) -> Option<Keep> {
+    if side.is_list("keep") {
+        return side.sorted_list("keep").map(Keep::NamedAnd);
+    }
+    match side.optional::<String>("keep")?.as_str() {
+        "all" => Some(Keep::All),
+        "named" => Some(Keep::NamedAnd(Vec::new())),
+        _ => {
+            side.refuse("keep", "`keep` must be `all`, `named`, or a list of columns such as [channel, note]");
+            None
+        }
     }
 }
 
 fn rule(fields: &Fields<'_>, connections: &[&str]) -> Option<Rule> {
-    let window = fields.required::<Span>("window");
-    let deadline = fields.required::<Span>("deadline");
-    let settle = fields.optional("settle").unwrap_or(Span::ZERO);
+    let window = fields.required::<Duration>("window");
+    let deadline = fields.required::<Duration>("deadline");
+    let settle = fields.optional("settle").unwrap_or(Duration::ZERO);
     fields.require("key");
     let key = fields.list("key");
-    let [source, target] = [SideName::Source, SideName::Target].map(|name| side(fields, name, connections));
+    let PerSide { source, target } = PerSide::from_fn(|name| side(fields, name, connections));
 
-    if window.is_some_and(|size| size == Span::ZERO || size.0 % Span::seconds(1).0 != 0 || size > Span::days(92)) {
+    if window
+        .is_some_and(|size| size == Duration::ZERO || size.0 % Duration::seconds(1).0 != 0 || size > Duration::days(92))
+    {
         fields.refuse("window", "`window` must be a whole number of seconds, from 1s to 92d");
     }
     match deadline {
-        Some(Span::ZERO) => fields.refuse("deadline", "`deadline` must be above zero"),
+        Some(Duration::ZERO) => fields.refuse("deadline", "`deadline` must be above zero"),
         Some(deadline) if settle >= deadline => {
             fields.refuse("settle", "`settle` must be shorter than `deadline`, or no window could pass in time");
         }
@@ -129,7 +146,8 @@ fn side(check: &Fields<'_>, name: SideName, connections: &[&str]) -> Option<Side
 
 fn changelog(fields: Fields<'_>) -> Option<Changelog> {
     let fields = fields.only(&["order", "operation", "event_id", "deletes"]);
-    let (order, operation) = (fields.required("order"), fields.required("operation"));
+    let order = fields.required("order");
+    let operation = fields.required("operation");
     let mut deletes: Vec<_> = match fields.list("deletes") {
         Some(deletes) => deletes.iter().map(|operation| operation.to_lowercase()).collect(),
         None => DEFAULT_DELETES.map(String::from).into(),

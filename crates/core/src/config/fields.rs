@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::str::FromStr;
 
+use sha2::{Digest, Sha256};
+
 use super::yaml::{Entry, Node, Value};
 use super::{Position, Problem};
 
@@ -67,15 +69,16 @@ impl Reading<'_> {
     }
 }
 
+/// One map of the file. A method that finds a problem reports it and returns `None`, and the reading goes on.
 pub struct Fields<'a> {
-    pub reading: &'a Reading<'a>,
-    pub at: Position,
+    reading: &'a Reading<'a>,
+    at: Position,
     path: String,
     entries: &'a [Entry],
 }
 
 impl<'a> Fields<'a> {
-    pub fn root(reading: &'a Reading<'a>, node: &'a Node) -> Self {
+    pub(super) fn root(reading: &'a Reading<'a>, node: &'a Node) -> Self {
         Self::new(reading, String::new(), node.at, node)
     }
 
@@ -103,6 +106,37 @@ impl<'a> Fields<'a> {
 
     fn entry(&self, name: &str) -> Option<&'a Entry> {
         self.entries.iter().find(|entry| entry.name == name)
+    }
+
+    /// An environment variable, for a setting that has a customary one.
+    pub fn environment(&self, variable: &str) -> Option<String> {
+        (self.reading.environment)(variable)
+    }
+
+    /// A hash of the keys and values as they are written, wherever in the file they stand.
+    pub(super) fn hash(&self) -> [u8; 32] {
+        fn add(entries: &[Entry], hasher: &mut Sha256) {
+            for entry in entries {
+                hasher.update(format!("{:?}", entry.name));
+                add_value(&entry.node.value, hasher);
+            }
+        }
+        fn add_value(value: &Value, hasher: &mut Sha256) {
+            match value {
+                Value::Null => {}
+                Value::Text(text) => hasher.update(format!("{text:?}")),
+                Value::List(nodes) => nodes.iter().for_each(|node| add_value(&node.value, hasher)),
+                Value::Map(entries) => add(entries, hasher),
+            }
+            hasher.update(";");
+        }
+        let mut hasher = Sha256::new();
+        add(self.entries, &mut hasher);
+        hasher.finalize().into()
+    }
+
+    pub(super) fn is_list(&self, name: &str) -> bool {
+        self.entry(name).is_some_and(|entry| matches!(entry.node.value, Value::List(_)))
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -158,7 +192,7 @@ impl<'a> Fields<'a> {
     }
 
     /// A map whose keys are the user's own names, each read by `read`.
-    pub fn named<T>(&self, name: &str, read: impl Fn(&Self, &str) -> Option<T>) -> BTreeMap<String, T> {
+    pub fn named<T>(&self, name: &str, mut read: impl FnMut(&Self, &str) -> Option<T>) -> BTreeMap<String, T> {
         let Some(map) = self.child(name) else { return BTreeMap::new() };
         map.entries.iter().filter_map(|entry| Some((entry.name.clone(), read(&map, &entry.name)?))).collect()
     }

@@ -12,11 +12,10 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 pub use self::access::{Access, Role, Tls, Token};
-pub use self::connection::{
-    Aws, Connection, Database, DatabaseKind, DateOrder, DecimalMark, Location, Secret, Spelling, System,
-};
-use self::fields::{Fields, Reading};
-use crate::{Amount, Rule, Span};
+pub use self::connection::{Connection, Secret};
+pub use self::fields::Fields;
+use self::fields::Reading;
+use crate::{Amount, Duration, PerSide, Rule};
 
 pub const MAX_FILE_BYTES: usize = 4 << 20;
 
@@ -41,26 +40,59 @@ pub struct Check {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     pub owner: Option<String>,
-    pub watch: Span,
+    pub watch: Duration,
     pub gate: GateMode,
     pub mode: Mode,
     pub depends_on: Vec<String>,
     pub max_samples: usize,
     pub payload_quota: ByteSize,
     pub mask: Vec<String>,
+    pub keep: PerSide<Keep>,
+}
+
+/// Which of a side's columns a run reads and saves.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Keep {
+    /// Every column that the account may read.
+    #[default]
+    All,
+    /// The columns that the rule uses, and these. `keep: named` is an empty list.
+    NamedAnd(Vec<String>),
+}
+
+/// Reads the parts of a configuration that this crate cannot judge, since it knows of no system and no SQL.
+pub trait Reviewer {
+    /// Reads a connection's `type` and the settings of that type, and reports problems through `fields`. A relative path
+    /// starts at `folder`.
+    fn read_connection(&mut self, name: &str, connection: &Connection, fields: Fields<'_>, folder: &Path);
+
+    /// Called once every connection has been read. Gives each setting at fault, such as `source.index`, and why.
+    fn review_check(&self, check: &Check) -> Vec<(String, String)>;
+}
+
+/// Accepts any connection and any SQL, for tests that read no table.
+pub struct Unreviewed;
+
+impl Reviewer for Unreviewed {
+    fn read_connection(&mut self, _: &str, _: &Connection, _: Fields<'_>, _: &Path) {}
+
+    fn review_check(&self, _: &Check) -> Vec<(String, String)> {
+        Vec::new()
+    }
 }
 
 impl Default for Policy {
     fn default() -> Self {
         Self {
             owner: None,
-            watch: Span::hours(1),
+            watch: Duration::hours(1),
             gate: GateMode::Strict,
             mode: Mode::Enforce,
             depends_on: Vec::new(),
             max_samples: 10_000,
             payload_quota: ByteSize(1 << 30),
             mask: Vec::new(),
+            keep: PerSide::default(),
         }
     }
 }
@@ -123,13 +155,13 @@ impl Alerts {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Retention {
-    pub data: Span,
-    pub history: Span,
+    pub data: Duration,
+    pub history: Duration,
 }
 
 impl Default for Retention {
     fn default() -> Self {
-        Self { data: Span::days(35), history: Span::days(400) }
+        Self { data: Duration::days(35), history: Duration::days(400) }
     }
 }
 
@@ -205,7 +237,12 @@ fn placed(file: &Path, at: Position, message: &str) -> String {
 
 impl Config {
     /// Reads `text`, the contents of `file`.
-    pub fn parse(text: &str, file: &Path, environment: &dyn Fn(&str) -> Option<String>) -> Result<Self, ConfigError> {
+    pub fn parse(
+        text: &str,
+        file: &Path,
+        environment: &dyn Fn(&str) -> Option<String>,
+        reviewer: &mut dyn Reviewer,
+    ) -> Result<Self, ConfigError> {
         let refusal = |problems| ConfigError { file: file.to_owned(), problems };
         let root = yaml::parse(text.trim_start_matches('\u{feff}')).map_err(|problem| refusal(vec![problem]))?;
         let reading = Reading { environment, problems: Default::default(), positions: Default::default() };
@@ -213,8 +250,14 @@ impl Config {
         fields.require("checks");
 
         let folder = file.parent().unwrap_or(Path::new(""));
-        let (connection_names, check_names) = (fields.names("connections"), fields.names("checks"));
-        let connections = fields.named("connections", |all, name| connection::read(all.child(name)?, folder));
+        let connection_names = fields.names("connections");
+        let check_names = fields.names("checks");
+        let connections = fields.named("connections", |all, name| {
+            let fields = all.child(name)?;
+            let connection = Connection::read(&fields);
+            reviewer.read_connection(name, &connection, fields, folder);
+            Some(connection)
+        });
         let checks = fields.named("checks", |all, name| check::read(all.child(name)?, &connection_names, &check_names));
         let alerts = fields.child("alerts").map(alerts).unwrap_or_default();
         let retention = fields.child("retention").map(retention).unwrap_or_default();
@@ -227,7 +270,7 @@ impl Config {
             reading.refuse(at, format!("`{name}` depends on itself"));
         }
         for (name, check) in &config.checks {
-            for (setting, why) in connection::misfits(&check.rule, &config.connections) {
+            for (setting, why) in reviewer.review_check(check) {
                 reading.refuse(config.position(&format!("checks.{name}.{setting}")).unwrap_or(root.at), why);
             }
         }
@@ -255,12 +298,8 @@ impl Config {
 
     /// Prefixes `message` with the position of a check's setting, such as `compare.amount`, or of its nearest parent.
     pub fn locate(&self, check: &str, setting: &str, message: &str) -> String {
-        self.place(&format!("checks.{check}.{setting}"), message)
-    }
-
-    /// The same, by a path from the top of the file.
-    pub fn place(&self, path: &str, message: &str) -> String {
-        self.position(path).map_or_else(|| message.to_owned(), |at| placed(&self.file, at, message))
+        self.position(&format!("checks.{check}.{setting}"))
+            .map_or_else(|| message.to_owned(), |at| placed(&self.file, at, message))
     }
 
     fn position(&self, path: &str) -> Option<Position> {

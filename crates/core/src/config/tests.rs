@@ -15,7 +15,7 @@ checks:
 
 fn parse(text: &str) -> Result<Config, String> {
     let environment = |name: &str| (name == "SECRET").then(|| "hunter2".to_owned());
-    Config::parse(text, Path::new("etc/tieout.yaml"), &environment).map_err(|error| error.to_string())
+    Config::parse(text, Path::new("etc/tieout.yaml"), &environment, &mut Unreviewed).map_err(|error| error.to_string())
 }
 
 fn version(text: &str) -> String {
@@ -35,6 +35,7 @@ fn a_rule_s_version_follows_its_meaning_alone() {
         ("5m", "300s\n    owner: someone\n    watch: 2h\n    settle: 0s"),
         ("status <> 'TEST'", "status  <>  'TEST' /* why */"),
         ("./exports", "./elsewhere"),
+        ("table: orders", "table: orders, keep: named"),
     ];
     let changed = [("'TEST'", "'TEST '"), ("2m", "3m"), ("[amount, status]", "[amount]"), ("copies", "others")];
     for (from, to) in same {
@@ -64,11 +65,22 @@ fn a_secret_never_reaches_an_error() {
 }
 
 #[test]
-fn a_relative_path_starts_at_the_file() {
-    let system = &parse(MINIMAL).unwrap().connections["shop"].system;
-    assert!(
-        matches!(system, System::Files { location: Location::Local(path), .. } if path == Path::new("etc/exports"))
-    );
+fn keep_is_a_word_or_a_list() {
+    let keep = |value: &str| {
+        let config = parse(&MINIMAL.replace("table: copies", &format!("table: copies, keep: {value}")))?;
+        Ok::<_, String>(config.checks["payments"].policy.keep.target.clone())
+    };
+    assert_eq!(keep("all"), Ok(Keep::All));
+    assert_eq!(keep("named"), Ok(Keep::NamedAnd(Vec::new())));
+    assert_eq!(keep("[note, all]"), Ok(Keep::NamedAnd(vec!["all".into(), "note".into()])));
+    assert!(keep("note").unwrap_err().starts_with("etc/tieout.yaml:10:48: `keep` must be"));
+}
+
+#[test]
+fn a_connection_is_equal_to_another_only_if_all_of_its_settings_are() {
+    let shop = |text: &str| parse(text).unwrap().connections["shop"].clone();
+    assert_eq!(shop(&format!("# moved down\n{MINIMAL}")), shop(MINIMAL));
+    assert_ne!(shop(&MINIMAL.replace("./exports", "./others")), shop(MINIMAL));
 }
 
 #[test]
@@ -99,7 +111,8 @@ fn no_damage_to_a_file_makes_its_reader_panic() {
         "9999999999999999999",
     ];
     let refused = (0..2_000).filter(|_| {
-        let (mut text, at) = (MINIMAL.to_owned(), rng.usize(..MINIMAL.len() - 4));
+        let mut text = MINIMAL.to_owned();
+        let at = rng.usize(..MINIMAL.len() - 4);
         text.replace_range(at..at + rng.usize(..4), pieces[rng.usize(..pieces.len())]);
         parse(&text).inspect_err(|problems| assert!(problems.starts_with("etc/tieout.yaml:"), "{problems}")).is_err()
     });

@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Context, Seal, SealedBy, WindowRecord};
 use crate::rule::ClosedBy;
-use crate::{EventTime, Span, WallTime, Window};
+use crate::{Duration, EventTime, WallTime, Window};
 
 /// How far the job's clock, or a row's, may run ahead of tieout's.
-pub const CLOCK_SKEW: Span = Span::minutes(5);
+pub const CLOCK_SKEW: Duration = Duration::minutes(5);
 
 /// The job's word that its event time has passed a window's end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,27 +19,30 @@ pub struct Close {
     pub offsets: Option<String>,
 }
 
-pub enum Obedience {
-    Obey { watermark: EventTime },
-    Report(String),
+pub enum CloseValidity {
+    Valid {
+        watermark: EventTime,
+    },
+    /// With the reason, for people.
+    Ignored(String),
 }
 
 impl Close {
     /// One row from the far future fires every window in the job, and makes all later rows late. Such a close says
     /// nothing about completeness.
-    pub fn obedience(&self, now: WallTime) -> Obedience {
+    pub fn validity(&self, now: WallTime) -> CloseValidity {
         let limit = (now + CLOCK_SKEW).as_event_time();
         match self.watermark {
-            Some(watermark) if watermark > limit => {
-                Obedience::Report(format!("a close was ignored: its watermark {watermark} is far ahead of the clock"))
-            }
+            Some(watermark) if watermark > limit => CloseValidity::Ignored(format!(
+                "a close was ignored: its watermark {watermark} is far ahead of the clock"
+            )),
             Some(_) if self.window.end > limit => {
-                Obedience::Report("a close was ignored: it came long before the window's end".into())
+                CloseValidity::Ignored("a close was ignored: it came long before the window's end".into())
             }
             None if self.window.start > limit => {
-                Obedience::Report("a close was ignored: the job's input ended before the window began".into())
+                CloseValidity::Ignored("a close was ignored: the job's input ended before the window began".into())
             }
-            watermark => Obedience::Obey { watermark: watermark.unwrap_or(self.window.end) },
+            watermark => CloseValidity::Valid { watermark: watermark.unwrap_or(self.window.end) },
         }
     }
 }
@@ -47,26 +50,26 @@ impl Close {
 impl WindowRecord {
     /// A close that comes before the window's end takes effect at that end.
     pub fn seal(&mut self, by: SealedBy, watermark: EventTime, now: WallTime) {
-        if self.standing.seal.is_none() {
-            self.standing.seal = Some(Seal { by, at: now.max(self.window.end.on_the_clock()), watermark });
-            self.agenda.retries = 0;
+        if self.status.seal.is_none() {
+            self.status.seal = Some(Seal { by, at: now.max(self.window.end.on_the_clock()), watermark });
+            self.schedule.retries = 0;
         }
     }
 
     /// Keeps what the job counted for this window, or for a part of it, whatever sealed it.
     pub fn count(&mut self, close: &Close, now: WallTime) {
-        let standing = &mut self.standing;
+        let status = &mut self.status;
         if close.window == self.window {
-            (standing.counted_rows, standing.offsets) =
-                (close.row_count.max(standing.counted_rows), close.offsets.clone());
+            status.counted_rows = close.row_count.max(status.counted_rows);
+            status.offsets = close.offsets.clone();
         } else if let Some(rows) = close.row_count.filter(|_| close.window.hull(self.window) == self.window) {
-            standing.counted_rows = Some(standing.counted_rows.unwrap_or(0).saturating_add(rows));
+            status.counted_rows = Some(status.counted_rows.unwrap_or(0).saturating_add(rows));
         } else {
             return;
         }
-        let found_empty = standing.look.as_ref().is_some_and(|look| look.comparison.source_rows == 0);
+        let found_empty = status.result.as_ref().is_some_and(|result| result.comparison.source_rows == 0);
         if found_empty && close.row_count > Some(0) {
-            self.agenda.cleared = false;
+            self.schedule.clearance.revoke();
             self.request(now);
         }
     }

@@ -1,21 +1,26 @@
-//! One window's life: what is known about it, what state that puts it in, and when to look again.
+//! One window's life: what is known about it, what state that puts it in, and when it is run again.
 
-mod agenda;
 mod close;
-mod look;
+mod inputs;
+mod outcome;
+mod phase;
+mod schedule;
 mod state;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::close::{CLOCK_SKEW, Close, Obedience};
-pub use self::look::{Attempt, Fresh};
+pub use self::close::{CLOCK_SKEW, Close, CloseValidity};
+pub use self::inputs::Inputs;
+pub use self::outcome::{Attempt, NewComparison};
+use self::phase::Clearance;
+pub use self::phase::Phase;
 use crate::comparison::Comparison;
 use crate::incident::Trouble;
 use crate::progress::SourceProgress;
 use crate::verdict::Pause;
-use crate::{EventTime, Rule, RuleVersion, Span, WallTime, Window};
+use crate::{Duration, EventTime, Rule, RuleVersion, WallTime, Window};
 
 named_enum! {
     pub enum State {
@@ -54,14 +59,13 @@ pub struct Seal {
 
 /// The latest finished comparison of a window, as last judged.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Look {
+pub struct RunResult {
     pub run_id: i64,
     pub rule_version: RuleVersion,
     pub comparison: Comparison,
     pub scope: String,
     pub sampled: bool,
-    /// Names both sides' versions and the row failures: while it stays the same, so does the result.
-    pub inputs: String,
+    pub inputs: Inputs,
     pub target_snapshot: Option<i64>,
     /// Keys that hold the window up.
     pub blocking: u64,
@@ -73,7 +77,7 @@ pub struct Look {
     pub summary: String,
 }
 
-impl Look {
+impl RunResult {
     pub fn agrees(&self) -> bool {
         self.blocking == 0 && self.comparison.broken_assertions().next().is_none()
     }
@@ -88,7 +92,7 @@ pub struct Servable {
 
 /// Runs that could not finish, since the last that did.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Breakage {
+pub struct RunError {
     pub since: WallTime,
     pub run_id: i64,
     pub message: String,
@@ -96,7 +100,7 @@ pub struct Breakage {
 
 /// What users are told about a window. Every change to it is appended to history.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Standing {
+pub struct WindowStatus {
     pub state: State,
     pub reason: Option<String>,
     pub deadline: WallTime,
@@ -114,8 +118,10 @@ pub struct Standing {
     pub offsets: Option<String>,
     pub note: Option<String>,
     pub pauses: Vec<Pause>,
-    pub look: Option<Look>,
-    pub breakage: Option<Breakage>,
+    #[serde(rename = "look")]
+    pub result: Option<RunResult>,
+    #[serde(rename = "breakage")]
+    pub run_error: Option<RunError>,
     pub first_failing_run: Option<i64>,
     pub latest_passing_run: Option<i64>,
     pub servable: Option<Servable>,
@@ -124,11 +130,12 @@ pub struct Standing {
 /// What the scheduler must remember about a window.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Agenda {
+pub struct Schedule {
     /// When the last attempt began, whatever came of it.
     pub attempted_at: Option<WallTime>,
-    /// When the last finished look began.
-    pub looked_at: Option<WallTime>,
+    /// When the last finished run began.
+    #[serde(rename = "looked_at")]
+    pub compared_at: Option<WallTime>,
     pub verified_as_of: Option<WallTime>,
     pub requested_at: Option<WallTime>,
     /// The backfill job that made this window.
@@ -139,30 +146,33 @@ pub struct Agenda {
     pub incidents: BTreeMap<Trouble, i64>,
     /// It has been read through the gate, and its readers have heard of no change.
     pub has_readers: bool,
+    /// Attempts since anything new happened to the window. Each doubles the wait before the next.
     retries: u32,
-    looks: u32,
+    #[serde(rename = "looks")]
+    finished_runs: u32,
+    /// Attempts in a row that could not finish.
     errors: u32,
     awaiting_snapshot: bool,
-    /// The last look began after the close and `settle`, with no sign that the source was behind.
-    cleared: bool,
-    /// What kept the last look from clearing, if the source did.
-    was_held: bool,
-    /// The last look was the one timed for the deadline, or a later one.
-    had_final_look: bool,
+    #[serde(flatten)]
+    clearance: Clearance,
+    /// The last run was the one timed for the deadline, or a later one.
+    #[serde(rename = "had_final_look")]
+    had_final_run: bool,
+    /// The deadline has come, and it has been recorded whether the window missed it.
     deadline_judged: bool,
     /// Differences in a window that had passed are not announced before this.
     quiet_until: Option<WallTime>,
     /// The earliest time from which an awaited row's `loss_after` counts.
     awaited_since: Option<WallTime>,
-    /// Under `closed_by: clock`, the last look saw later rows in the source and none in the target.
+    /// Under `closed_by: clock`, the last run saw later rows in the source and none in the target.
     target_lagging_since: Option<WallTime>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WindowRecord {
     pub window: Window,
-    pub standing: Standing,
-    pub agenda: Agenda,
+    pub status: WindowStatus,
+    pub schedule: Schedule,
 }
 
 /// The world around a window at one moment.
@@ -171,10 +181,10 @@ pub struct Context<'a> {
     pub now: WallTime,
     /// The window's own rule, which may be older than its check's.
     pub rule: &'a Rule,
-    pub watch: Span,
+    pub watch: Duration,
     pub source: &'a SourceProgress,
     /// How long this check's runs have been taking.
-    pub run_time: Span,
+    pub run_time: Duration,
     /// When this process began to serve.
     pub serving_since: WallTime,
 }
@@ -183,7 +193,7 @@ impl WindowRecord {
     pub fn new(window: Window, rule: Option<(&RuleVersion, &Rule)>, check_loaded_at: WallTime) -> Self {
         let mut record = Self {
             window,
-            standing: Standing {
+            status: WindowStatus {
                 state: State::Error,
                 reason: Some("there is no rule: the configuration has no check of this name".into()),
                 deadline: window.end.on_the_clock(),
@@ -198,13 +208,13 @@ impl WindowRecord {
                 offsets: None,
                 note: None,
                 pauses: Vec::new(),
-                look: None,
-                breakage: None,
+                result: None,
+                run_error: None,
                 first_failing_run: None,
                 latest_passing_run: None,
                 servable: None,
             },
-            agenda: Agenda::default(),
+            schedule: Schedule::default(),
         };
         if let Some((version, rule)) = rule {
             record.follow(version, rule, check_loaded_at);
@@ -214,77 +224,81 @@ impl WindowRecord {
 
     /// Takes the check's current rule, unless the window has been compared.
     pub fn follow(&mut self, version: &RuleVersion, rule: &Rule, check_loaded_at: WallTime) {
-        let standing = &mut self.standing;
-        if standing.rule_is_fixed || standing.rule_version.as_ref() == Some(version) {
+        let status = &mut self.status;
+        if status.rule_is_fixed || status.rule_version.as_ref() == Some(version) {
             return;
         }
-        if !self.agenda.deadline_judged {
-            standing.deadline = self.window.end.on_the_clock() + rule.deadline;
+        if !self.schedule.deadline_judged {
+            status.deadline = self.window.end.on_the_clock() + rule.deadline;
         }
-        if standing.rule_version.is_none() {
-            (standing.state, standing.reason) = (State::Open, None);
-            standing.backfill = standing.deadline < check_loaded_at;
+        if status.rule_version.is_none() {
+            status.state = State::Open;
+            status.reason = None;
+            status.backfill = status.deadline < check_loaded_at;
         }
-        standing.rule_version = Some(version.clone());
-        self.agenda.retries = 0;
+        status.rule_version = Some(version.clone());
+        self.schedule.retries = 0;
     }
 
     /// Someone asked for another rule. The window is not passed until a run under that rule says so.
     pub fn switch_rule(&mut self, version: &RuleVersion) {
-        if self.standing.rule_version.as_ref() != Some(version) {
-            self.standing.rule_version = Some(version.clone());
-            (self.agenda.cleared, self.standing.servable) = (false, None);
+        if self.status.rule_version.as_ref() != Some(version) {
+            self.status.rule_version = Some(version.clone());
+            self.schedule.clearance.revoke();
+            self.status.servable = None;
         }
-        self.standing.rule_is_fixed = true;
+        self.status.rule_is_fixed = true;
     }
 
-    /// Asks for a look that begins at or after `now`.
+    /// Asks for a run that begins at or after `now`.
     pub fn request(&mut self, now: WallTime) {
-        self.agenda.requested_at = Some(now);
+        self.schedule.requested_at = Some(now);
     }
 
     /// The latest comparison, if it was made under the window's present rule.
-    pub fn current_look(&self) -> Option<&Look> {
-        self.standing.look.as_ref().filter(|look| Some(&look.rule_version) == self.standing.rule_version.as_ref())
+    pub fn current_result(&self) -> Option<&RunResult> {
+        self.status.result.as_ref().filter(|result| Some(&result.rule_version) == self.status.rule_version.as_ref())
     }
 
     /// Whether the window counts toward the on-time rate yet.
     pub fn is_due(&self) -> bool {
-        self.agenda.deadline_judged && !self.standing.backfill
+        self.schedule.deadline_judged && !self.status.backfill
     }
 
-    /// The earliest moment at which a look can pass the window; `None` until it is closed.
+    /// The earliest moment at which a run can pass the window; `None` until it is closed.
     pub fn passable_from(&self, rule: &Rule) -> Option<WallTime> {
-        self.standing.seal.map(|seal| seal.at.max(self.settled_at(rule)))
+        self.status.seal.map(|seal| seal.at.max(self.settled_at(rule)))
     }
 
     /// The run behind the window's state.
     pub fn run_id(&self) -> Option<i64> {
-        let broken = self.standing.breakage.as_ref().map(|breakage| breakage.run_id);
-        broken.or(self.standing.look.as_ref().map(|look| look.run_id))
+        let broken = self.status.run_error.as_ref().map(|run_error| run_error.run_id);
+        broken.or(self.status.result.as_ref().map(|result| result.run_id))
     }
 
     /// The runs whose data versions are kept, beside any that were served.
     pub fn runs_to_keep(&self) -> [Option<i64>; 4] {
-        let standing = &self.standing;
-        let (latest, servable) =
-            (standing.look.as_ref().map(|look| look.run_id), standing.servable.map(|run| run.run_id));
-        [standing.first_failing_run, standing.latest_passing_run, latest, servable]
+        let status = &self.status;
+        let latest = status.result.as_ref().map(|result| result.run_id);
+        let servable = status.servable.map(|run| run.run_id);
+        [status.first_failing_run, status.latest_passing_run, latest, servable]
     }
 
     /// Whether an attempt that began at or after `time` has come to a result or an error.
     pub fn is_answered_since(&self, time: WallTime) -> bool {
-        !self.agenda.awaiting_snapshot && self.agenda.attempted_at.is_some_and(|attempted_at| attempted_at >= time)
+        !self.schedule.awaiting_snapshot && self.schedule.attempted_at.is_some_and(|attempted_at| attempted_at >= time)
     }
 
     /// Why the gate would not serve this window as verified.
     pub fn gate_refusal(&self) -> Option<String> {
-        let Standing { state, reason, .. } = &self.standing;
-        match self.current_look() {
-            Some(look) if *state == State::Passed && look.sampled => Some(format!("passed on {} only", look.scope)),
-            Some(look) if *state == State::Passed && self.standing.servable.is_none() => Some(format!(
+        let WindowStatus { state, reason, .. } = &self.status;
+        match self.current_result() {
+            Some(result) if *state == State::Passed && result.sampled => {
+                Some(format!("passed on {} only", result.scope))
+            }
+            Some(result) if *state == State::Passed && self.status.servable.is_none() => Some(format!(
                 "passed, but {} of its keys are in flight and have not yet agreed in any run",
-                look.unproven
+                result.unproven
             )),
             Some(_) if *state == State::Passed => None,
             _ => Some(reason.as_ref().map_or(state.to_string(), |reason| format!("{state}: {reason}"))),
@@ -296,7 +310,7 @@ impl WindowRecord {
     }
 
     fn has_passed_before(&self) -> bool {
-        self.standing.latest_passing_run.is_some()
+        self.status.latest_passing_run.is_some()
     }
 }
 

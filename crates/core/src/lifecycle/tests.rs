@@ -10,12 +10,13 @@ struct Bench {
 }
 
 fn seconds(n: i64) -> WallTime {
-    WallTime(Span::seconds(n).0)
+    WallTime(Duration::seconds(n).0)
 }
 
 impl Bench {
     fn new() -> Self {
-        let (rule, window) = (Rule::default(), Window { start: EventTime(0), end: seconds(300).as_event_time() });
+        let rule = Rule::default();
+        let window = Window { start: EventTime(0), end: seconds(300).as_event_time() };
         Self {
             record: WindowRecord::new(window, Some((&rule.version(), &rule)), WallTime(0)),
             rule,
@@ -24,13 +25,15 @@ impl Bench {
     }
 
     fn at(&mut self, now: i64, change: impl FnOnce(&mut WindowRecord, &Context<'_>)) -> State {
-        let (rule, source, watch) = (&self.rule, &self.source, Span::hours(1));
+        let rule = &self.rule;
+        let source = &self.source;
+        let watch = Duration::hours(1);
         let context =
-            Context { now: seconds(now), rule, watch, source, run_time: Span::ZERO, serving_since: WallTime(0) };
+            Context { now: seconds(now), rule, watch, source, run_time: Duration::ZERO, serving_since: WallTime(0) };
         self.record.advance(&context);
         change(&mut self.record, &context);
         self.record.advance(&context);
-        self.record.standing.state
+        self.record.status.state
     }
 
     fn wait(&mut self, now: i64) -> State {
@@ -45,7 +48,7 @@ impl Bench {
         let findings =
             missing_keys.iter().map(|key| Finding::new(Some((*key).into()), Kind::MissingInTarget)).collect();
         let (comparison, landings, inputs, scope) = Default::default();
-        let fresh = Fresh {
+        let new = NewComparison {
             run_id: now,
             comparison,
             findings,
@@ -56,7 +59,7 @@ impl Bench {
             target_is_lagging: false,
         };
         self.at(now, |record, context| {
-            drop(record.looked(&record.begin(context).unwrap(), Some(fresh), Vec::new(), context))
+            drop(record.record_result(&record.begin(context).unwrap(), Some(new), Vec::new(), context))
         })
     }
 
@@ -81,7 +84,7 @@ fn agreement_alone_passes_nothing() {
     assert_eq!(bench.wait(420), State::Failed);
     assert_eq!(bench.close(430), State::Failed);
     assert_eq!(bench.run(431, &[]), State::Passed);
-    assert_eq!(bench.record.standing.missed_by, Some(MissedBy::Data));
+    assert_eq!(bench.record.status.missed_by, Some(MissedBy::Data));
 }
 
 #[test]
@@ -91,7 +94,7 @@ fn a_deadline_with_no_run_is_tieout_s_own_miss() {
         [bench.close(301), bench.wait(420), bench.run(500, &[])],
         [State::Pending, State::NotRun, State::Passed]
     );
-    assert_eq!(bench.record.standing.missed_by, Some(MissedBy::Tieout));
+    assert_eq!(bench.record.status.missed_by, Some(MissedBy::Tieout));
 }
 
 #[test]
@@ -100,7 +103,7 @@ fn a_run_that_cannot_finish_takes_a_pass_away() {
     bench.close(301);
     assert_eq!(bench.run(302, &[]), State::Passed);
     assert_eq!(
-        bench.at(420, |record, context| record.broke(&record.begin(context).unwrap(), 9, "gone".into())),
+        bench.at(420, |record, context| record.record_error(&record.begin(context).unwrap(), 9, "gone".into())),
         State::Error
     );
     assert!(bench.record.gate_refusal().unwrap().contains("gone"));
@@ -109,10 +112,11 @@ fn a_run_that_cannot_finish_takes_a_pass_away() {
 #[test]
 fn a_stalled_partition_holds_the_window_and_is_named() {
     let mut bench = Bench::new();
-    [260, 300].into_iter().for_each(|now| bench.report(now, 50, 9));
+    bench.report(260, 50, 9);
+    bench.report(300, 50, 9);
     bench.close(301);
     assert_eq!(bench.run(302, &[]), State::Pending);
-    assert!(bench.record.standing.reason.as_ref().unwrap().contains("partition 7"));
+    assert!(bench.record.status.reason.as_ref().unwrap().contains("partition 7"));
     bench.report(310, 59, 0);
     assert_eq!([bench.wait(310), bench.run(311, &[])], [State::Pending, State::Passed]);
 }
@@ -132,15 +136,15 @@ fn another_rule_passes_nothing_until_it_has_run_and_is_then_marked() {
     bench.close(301);
     assert_eq!(bench.run(420, &["a"]), State::Failed);
     assert_ne!(bench.at(430, |record, _| record.switch_rule(&RuleVersion("relaxed".into()))), State::Passed);
-    assert_eq!((bench.run(431, &[]), bench.record.standing.rule_changed), (State::Passed, true));
+    assert_eq!((bench.run(431, &[]), bench.record.status.rule_changed), (State::Passed, true));
 }
 
 #[test]
 fn a_watermark_far_ahead_of_the_clock_is_not_obeyed() {
     let close = |watermark| Close { window: Bench::new().record.window, watermark, row_count: None, offsets: None };
-    assert!(matches!(close(Some(seconds(9_999).as_event_time())).obedience(seconds(301)), Obedience::Report(_)));
+    assert!(matches!(close(Some(seconds(9_999).as_event_time())).validity(seconds(301)), CloseValidity::Ignored(_)));
     assert!(
-        matches!(close(None).obedience(seconds(301)), Obedience::Obey { watermark } if watermark.on_the_clock() == seconds(300))
+        matches!(close(None).validity(seconds(301)), CloseValidity::Valid { watermark } if watermark.on_the_clock() == seconds(300))
     );
 }
 
@@ -164,8 +168,50 @@ fn the_end_of_a_hold_is_followed_by_a_run_and_a_hold_that_keeps_coming_back_by_f
         assert_eq!(bench.run(now, &[]), State::Pending);
         bench.report(now + 1, now + 9, 0);
         let mut next = None;
-        bench.at(now + 1, |record, context| next = record.next_look(context));
+        bench.at(now + 1, |record, context| next = record.next_run(context));
         next.unwrap() - seconds(now)
     });
-    assert_eq!(waits, [1, 2, 4].map(Span::seconds));
+    assert_eq!(waits, [1, 2, 4].map(Duration::seconds));
+}
+
+#[test]
+fn a_window_goes_through_its_phases() {
+    let mut bench = Bench::new();
+    let phase = |bench: &mut Bench, now| {
+        let mut phase = None;
+        bench.at(now, |record, context| phase = Some(record.phase(context)));
+        phase.unwrap()
+    };
+    assert_eq!(phase(&mut bench, 10), Phase::NotYetRun);
+    bench.run(20, &[]);
+    assert_eq!(phase(&mut bench, 21), Phase::AwaitingClose);
+    bench.close(301);
+    bench.run(302, &["a"]);
+    assert_eq!(phase(&mut bench, 303), Phase::Retrying);
+    bench.run(310, &[]);
+    assert_eq!(phase(&mut bench, 311), Phase::Watching);
+    bench.record.request(seconds(312));
+    assert_eq!(phase(&mut bench, 313), Phase::Requested(seconds(312)));
+}
+
+/// Public tables are queries over these names, and every data folder holds them.
+#[test]
+fn stored_field_names_never_change() {
+    let mut bench = Bench::new();
+    bench.close(301);
+    bench.run(302, &[]);
+    let names = |value: serde_json::Value| value.as_object().unwrap().keys().cloned().collect::<Vec<_>>().join(" ");
+    assert_eq!(
+        names(serde_json::to_value(&bench.record.status).unwrap()),
+        "state reason deadline missed_by rule_version rule_is_fixed rule_changed differed_under backfill seal \
+         counted_rows offsets note pauses look breakage first_failing_run latest_passing_run servable"
+    );
+    assert_eq!(
+        names(serde_json::to_value(&bench.record.schedule).unwrap()),
+        "attempted_at looked_at verified_as_of requested_at backfill_id silent incidents has_readers retries looks \
+         errors awaiting_snapshot cleared was_held had_final_look deadline_judged quiet_until awaited_since \
+         target_lagging_since"
+    );
+    let stored = serde_json::to_string(&bench.record.schedule).unwrap();
+    assert_eq!(serde_json::from_str::<Schedule>(&stored).unwrap(), bench.record.schedule);
 }

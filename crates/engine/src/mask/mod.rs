@@ -4,7 +4,7 @@
 //! would have. What the rule computes from a masked column cannot be computed from its hash, so masked rows carry that in
 //! columns of their own, which a [`SideQuery`] prefers to the rule's expressions.
 
-mod secrets;
+mod columns;
 mod text;
 
 use std::collections::HashMap;
@@ -17,9 +17,9 @@ use datafusion::common::plan_err;
 use datafusion::logical_expr::{
     ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
-use tieout_core::{Rule, SideName, unknown_name};
+use tieout_core::{PerSide, Rule, SideName, unknown_name};
 
-pub use self::secrets::Secrets;
+pub use self::columns::MaskedColumns;
 pub use self::text::{FieldMask, without_values};
 use crate::session::INPUT;
 use crate::side::{NO_COLUMNS, SideQuery, find_name};
@@ -56,29 +56,30 @@ pub(crate) fn carried(setting: &str) -> String {
 }
 
 impl Engine {
-    /// For the source and the target, the SQL that masks its rows; none for a side that has nothing to mask.
+    /// The SQL that masks each side's rows; none for a side that has nothing to mask.
     pub fn masking(
         &self,
         rule: &Rule,
-        secrets: &Secrets,
+        masked_columns: &MaskedColumns,
         pairing: &Pairing,
-        [source, target]: [SchemaRef; 2],
-    ) -> Result<[Option<String>; 2]> {
-        let sides = [
-            SideQuery::new(self, rule, SideName::Source, source.clone())?,
-            SideQuery::new(self, rule, SideName::Target, target.clone())?,
-        ];
-        self.check_mask(rule, secrets, &[(SideName::Source, source), (SideName::Target, target)])?;
-        Ok([side_sql(&sides[0], secrets, pairing)?, side_sql(&sides[1], secrets, pairing)?])
+        schemas: PerSide<SchemaRef>,
+    ) -> Result<PerSide<Option<String>>> {
+        let sides = SideQuery::both(self, rule, &schemas)?;
+        PerSide::try_from_fn(|side| side_sql(&sides[side], masked_columns, pairing))
     }
 
     /// Refuses a mask that names a column which none of `tables` has: misspelt, it would hide nothing.
-    pub fn check_mask(&self, rule: &Rule, secrets: &Secrets, tables: &[(SideName, SchemaRef)]) -> Result<()> {
+    pub fn check_mask(
+        &self,
+        rule: &Rule,
+        masked_columns: &MaskedColumns,
+        tables: &[(SideName, SchemaRef)],
+    ) -> Result<()> {
         let sides = tables.iter().map(|(side, schema)| SideQuery::new(self, rule, *side, schema.clone()));
         let sides = sides.collect::<Result<Vec<_>>>()?;
         let known = || sides.iter().flat_map(SideQuery::every_name);
         // A table that has no schema may have the column in rows that were not read.
-        let mut listed = secrets.listed.iter().filter(|_| known().all(|name| name != NO_COLUMNS));
+        let mut listed = masked_columns.listed.iter().filter(|_| known().all(|name| name != NO_COLUMNS));
         match listed.find(|name| matches!(find_name(name, known()), Ok(None))) {
             Some(name) => Err(Error::rule(&format!("mask.{name}"), unknown_name("column", name, known()))),
             None => Ok(()),
@@ -95,10 +96,17 @@ impl Engine {
     }
 
     /// Masks what is not yet masked, in rows that are only shown: a target as it is now, or a run from before the mask.
-    pub async fn mask_shown(&self, rows: Table, side: SideName, secrets: &Secrets, key: MaskKey) -> Result<Table> {
+    pub async fn mask_shown(
+        &self,
+        rows: Table,
+        side: SideName,
+        masked_columns: &MaskedColumns,
+        key: MaskKey,
+    ) -> Result<Table> {
         let schema = rows.schema();
-        let is_bare =
-            |field: &FieldRef| secrets.has_column(side, field.name()) && !field.metadata().contains_key(IS_MASKED);
+        let is_bare = |field: &FieldRef| {
+            masked_columns.has_column(side, field.name()) && !field.metadata().contains_key(IS_MASKED)
+        };
         if !schema.fields().iter().any(is_bare) {
             return Ok(rows);
         }
@@ -110,28 +118,29 @@ impl Engine {
     }
 }
 
-fn side_sql(query: &SideQuery<'_>, secrets: &Secrets, pairing: &Pairing) -> Result<Option<String>> {
-    let (mut in_place, mut added) = (HashMap::new(), Vec::new());
-    for column in pairing.columns[..pairing.shown_end].iter().filter(|column| secrets.has_name(&column.name)) {
-        let hash = format!("tieout_mask({})", column.leeway.fold(&column.sql[query.name as usize]));
+fn side_sql(query: &SideQuery<'_>, masked_columns: &MaskedColumns, pairing: &Pairing) -> Result<Option<String>> {
+    let mut in_place = HashMap::new();
+    let mut added = Vec::new();
+    for column in pairing.columns[..pairing.shown_end].iter().filter(|column| masked_columns.has_name(&column.name)) {
+        let hash = format!("tieout_mask({})", column.tolerance.fold(&column.sql[query.name]));
         let refuse = |why| Error::rule("mask", why);
         match query.own_column(&column.name).map_err(refuse)? {
             Some((name, _)) => added.push((format!("columns.{name}"), hash)),
             None => in_place.extend(find_name(&column.name, query.table_columns()).map_err(refuse)?.zip(Some(hash))),
         }
     }
-    for (name, text) in query.side.assertions.iter().filter(|(_, text)| secrets.is_read_by(query.name, text)) {
+    for (name, text) in query.side.assertions.iter().filter(|(_, text)| masked_columns.is_read_by(query.name, text)) {
         let setting = format!("assert.{name}");
         let condition = query.condition(text, &query.setting(&setting))?;
         added.push((setting, format!("coalesce({condition}, FALSE)")));
     }
-    let is_secret = |name: &str| secrets.has_column(query.name, name);
-    if added.is_empty() && !query.table_columns().any(is_secret) {
+    let is_masked = |name: &str| masked_columns.has_column(query.name, name);
+    if added.is_empty() && !query.table_columns().any(is_masked) {
         return Ok(None);
     }
     let column = |name: &str| match (in_place.get(name), sql::identifier(name)) {
         (Some(hash), name) => format!("{hash} AS {name}"),
-        (None, quoted) if is_secret(name) => format!("tieout_mask({quoted}) AS {quoted}"),
+        (None, quoted) if is_masked(name) => format!("tieout_mask({quoted}) AS {quoted}"),
         (None, quoted) => quoted,
     };
     let added = added.iter().map(|(setting, value)| format!("{value} AS {}", sql::identifier(&carried(setting))));

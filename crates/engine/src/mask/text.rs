@@ -151,7 +151,8 @@ impl FieldMask {
 /// The first line of a message that may quote any value, without what lies between its first and last quote, and without
 /// long numbers. A word in backticks that `is_name` accepts is kept.
 pub fn without_values(message: &str, is_name: &dyn Fn(&str) -> bool) -> String {
-    let (mut quotes, mut at) = (Vec::new(), 0);
+    let mut quotes = Vec::new();
+    let mut at = 0;
     while let Some(found) = message[at..].find(['`', '"', '\'']).map(|offset| at + offset) {
         at = found + 1;
         let name = message[found..].strip_prefix('`').and_then(|rest| Some(rest.split_once('`')?.0));

@@ -6,6 +6,7 @@ use arrow::array::RecordBatch;
 use arrow::buffer::NullBuffer;
 use datafusion::common::{Result, internal_err};
 use datafusion::execution::TaskContext;
+use tieout_core::SideName;
 
 use super::Job;
 use super::packed::{self, Row, SLACK};
@@ -36,12 +37,14 @@ fn number(cells: &Cells, row: usize) -> i128 {
 }
 
 impl<'a> Filler<'a> {
-    pub fn new(job: &'a Job, side: usize, context: &TaskContext) -> Self {
+    pub fn new(job: &'a Job, side: SideName, context: &TaskContext) -> Self {
         Self { job, store: Store::new(side, context), tally: Tally::new(&job.pairing), scratch: Vec::new() }
     }
 
     pub fn add(&mut self, batch: &RecordBatch) -> Result<()> {
-        let (pairing, side, rows) = (&self.job.pairing, self.store.side, batch.num_rows());
+        let pairing = &self.job.pairing;
+        let side = self.store.side;
+        let rows = batch.num_rows();
         let mut columns = Vec::new();
         for (index, array) in batch.columns().iter().enumerate() {
             let (class, cells) = Cells::new(array)?;
@@ -76,7 +79,8 @@ impl<'a> Filler<'a> {
         first_row: usize,
         rows: usize,
     ) -> Result<()> {
-        let (job, side) = (self.job, self.store.side);
+        let job = self.job;
+        let side = self.store.side;
         let pairing = &job.pairing;
         let mut starts = [SLACK; STRIP_ROWS];
         columns.iter().for_each(|cells| packed::measure(cells, first_row, &mut starts[..rows]));
@@ -85,7 +89,9 @@ impl<'a> Filler<'a> {
             self.scratch.resize(size, 0);
         }
 
-        let (mut ends, mut keys_ends, mut values_ends) = (starts, starts, starts);
+        let mut ends = starts;
+        let mut keys_ends = starts;
+        let mut values_ends = starts;
         for (index, cells) in columns.iter().enumerate() {
             let dimension = pairing.dimensions.iter().position(|(_, column)| *column == index).map(|at| (at, ends));
             packed::pack(cells, first_row, &mut ends[..rows], &mut self.scratch);
@@ -114,7 +120,7 @@ impl<'a> Filler<'a> {
                 (values_ends[at] - start) as u32,
             );
             if job.takes_digests {
-                let columns = if side == 0 { pairing.keys_end } else { pairing.values_end };
+                let columns = if side == SideName::Source { pairing.keys_end } else { pairing.values_end };
                 self.tally.digests[side] = self.tally.digests[side].wrapping_add(row.digest(columns, pairing));
             }
             // The table inside a bucket uses the hash's lowest and highest bits, so the bucket takes others.

@@ -10,6 +10,7 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryRese
 use hashbrown::HashMap;
 use hashbrown::hash_table::{Entry, HashTable};
 use tieout_core::comparison::Kind;
+use tieout_core::{PerSide, SideName};
 use tokio::sync::mpsc::Sender;
 
 use super::Job;
@@ -40,8 +41,8 @@ pub fn schema() -> SchemaRef {
 #[derive(Clone, Copy)]
 pub struct Differing<'a> {
     pub kind: Kind,
-    pub counts: [u64; 2],
-    pub rows: [Option<Row<'a>>; 2],
+    pub counts: PerSide<u64>,
+    pub rows: PerSide<Option<Row<'a>>>,
     gaps: &'a [[u8; 16]],
 }
 
@@ -51,14 +52,14 @@ impl<'a> Differing<'a> {
         let (source_count, rest) = rest.split_first_chunk()?;
         let (target_count, rest) = rest.split_first_chunk()?;
         let (gaps, mut rest) = rest.split_at_checked(16 * pairing.totals.len())?;
-        let counts = [source_count, target_count].map(|count| u64::from_le_bytes(*count));
+        let counts = PerSide::new(source_count, target_count).map(|count| u64::from_le_bytes(*count));
         let rows = counts.map(|count| if count > 0 { Row::take(&mut rest) } else { None });
         Some(Self { kind: *Kind::ALL.get(usize::from(*kind))?, counts, rows, gaps: gaps.as_chunks().0 })
     }
 
     /// The source's row, if it has one.
     pub fn row(self) -> Row<'a> {
-        self.rows[0].or(self.rows[1]).unwrap_or_default()
+        self.rows.source.or(self.rows.target).unwrap_or_default()
     }
 
     /// For each total, how far the sides are apart.
@@ -74,8 +75,8 @@ pub fn differing_keys(batch: &RecordBatch) -> impl Iterator<Item = &[u8]> {
 
 /// A key's rows. Where a side has several, the least is kept, so that every run shows the same one.
 struct Key<'a> {
-    rows: [Row<'a>; 2],
-    counts: [u64; 2],
+    rows: PerSide<Row<'a>>,
+    counts: PerSide<u64>,
 }
 
 pub struct Matcher<'a> {
@@ -100,7 +101,8 @@ struct Output<'a> {
 
 impl<'a> Matcher<'a> {
     pub fn new(job: &'a Job, context: &TaskContext, sender: &'a Sender<Result<RecordBatch>>) -> Self {
-        let (pairing, pool) = (&job.pairing, context.memory_pool());
+        let pairing = &job.pairing;
+        let pool = context.memory_pool();
         let limit = if let MemoryLimit::Finite(limit) = pool.memory_limit() { limit } else { usize::MAX };
         Self {
             job,
@@ -128,9 +130,10 @@ impl<'a> Matcher<'a> {
             self.reservation.resize(spilled * 2);
             let parts =
                 self.read_in_parts(bucket, stores, (spilled / PART_BYTES).next_power_of_two().min(MAX_PARTS))?;
-            return parts
-                .iter()
-                .try_for_each(|part| self.pair_rows(bucket, part.iter().map(Vec::as_slice).enumerate()));
+            for part in &parts {
+                self.pair_rows(bucket, SideName::BOTH.into_iter().map(|side| (side, part[side].as_slice())))?;
+            }
+            return Ok(());
         }
         if spilled <= self.fair_share {
             self.reservation.resize(spilled);
@@ -149,12 +152,12 @@ impl<'a> Matcher<'a> {
     }
 
     /// Each part has the source's rows and the target's. `count` is a power of two.
-    fn read_in_parts(&self, bucket: usize, stores: &[Store], count: usize) -> Result<Vec<[Vec<u8>; 2]>> {
+    fn read_in_parts(&self, bucket: usize, stores: &[Store], count: usize) -> Result<Vec<PerSide<Vec<u8>>>> {
         let room = |side| {
             let of_side = stores.iter().filter(|store| store.side == side);
             of_side.map(|store| store.spilled_bytes(bucket)).sum::<usize>() / count / 8 * 9
         };
-        let rooms = [room(0), room(1)];
+        let rooms = PerSide::from_fn(room);
         let mut parts: Vec<_> = (0..count).map(|_| rooms.map(Vec::with_capacity)).collect();
         for store in stores {
             store.visit(bucket, |mut rows| {
@@ -168,20 +171,22 @@ impl<'a> Matcher<'a> {
     }
 
     /// `chunks` come with their sides, and hold every row of each of their keys, the source's first.
-    fn pair_rows<'b>(&mut self, bucket: usize, chunks: impl Iterator<Item = (usize, &'b [u8])>) -> Result<()> {
-        let (job, pairing) = (self.job, &self.job.pairing);
+    fn pair_rows<'b>(&mut self, bucket: usize, chunks: impl Iterator<Item = (SideName, &'b [u8])>) -> Result<()> {
+        let job = self.job;
+        let pairing = &self.job.pairing;
         let mut keys: Vec<Key<'_>> = Vec::with_capacity(self.table.len() + self.table.len() / 8);
         // For a repeated key: each total's target minus source, over the rows that are not kept.
         let mut repeats: HashMap<u32, Vec<i128>> = HashMap::new();
         self.table.clear();
         for (side, mut chunk) in chunks {
             while let Some(row) = Row::take(&mut chunk) {
-                let alone = || Key { rows: [row; 2], counts: [u64::from(side == 0), u64::from(side == 1)] };
+                let alone =
+                    || Key { rows: PerSide::new(row, row), counts: PerSide::from_fn(|each| u64::from(each == side)) };
                 if bucket == NULL_KEYS {
                     self.output.judge(&alone(), Some(Kind::NullKey), None)?;
                     continue;
                 }
-                let key_of = |index: &u32| keys[*index as usize].rows[0].key();
+                let key_of = |index: &u32| keys[*index as usize].rows.source.key();
                 match self.table.entry(
                     hash(job, row.key()),
                     |index| key_of(index) == row.key(),
@@ -217,8 +222,8 @@ impl<'a> Matcher<'a> {
         }
 
         for (index, key) in (0..).zip(&keys) {
-            let kind = match key.counts {
-                [1, 1] if key.rows[0].key_and_values() == key.rows[1].key_and_values() => continue,
+            let kind = match [key.counts.source, key.counts.target] {
+                [1, 1] if key.rows.source.key_and_values() == key.rows.target.key_and_values() => continue,
                 [1, 1] => mismatches(key.rows, pairing).next().map(|_| Kind::ValueMismatch),
                 [(2..), _] => Some(Kind::DuplicateInSource),
                 [_, (2..)] => Some(Kind::DuplicateInTarget),
@@ -238,15 +243,16 @@ impl<'a> Matcher<'a> {
 
 /// The columns in which two rows disagree, with both packed values.
 pub fn mismatches<'a>(
-    rows: [Row<'a>; 2],
+    rows: PerSide<Row<'a>>,
     pairing: &'a Pairing,
 ) -> impl Iterator<Item = (&'a Column, (&'a [u8], &'a [u8]))> {
-    let cells = pairing.columns[..pairing.values_end].iter().zip(rows[0].packed_cells().zip(rows[1].packed_cells()));
+    let cells =
+        pairing.columns[..pairing.values_end].iter().zip(rows.source.packed_cells().zip(rows.target.packed_cells()));
     cells.filter(|(column, (a, b))| a != b && !column.agrees(unpack(a, column.class), unpack(b, column.class)))
 }
 
-fn add_totals(gaps: &mut [i128], row: Row<'_>, side: usize, pairing: &Pairing) -> Result<()> {
-    let sign = if side == 0 { -1 } else { 1 };
+fn add_totals(gaps: &mut [i128], row: Row<'_>, side: SideName, pairing: &Pairing) -> Result<()> {
+    let sign = if side == SideName::Source { -1 } else { 1 };
     let mut totals = gaps.iter_mut().zip(&pairing.totals);
     totals.try_for_each(|(gap, (_, index))| add(gap, row.number(*index, pairing).unwrap_or(0).saturating_mul(sign)))
 }
@@ -255,7 +261,7 @@ impl Output<'_> {
     /// A key with no `kind` agrees within its tolerances, and still adds to the gross difference.
     fn judge(&mut self, key: &Key<'_>, kind: Option<Kind>, repeats: Option<&Vec<i128>>) -> Result<()> {
         let pairing = self.pairing;
-        let present = || (0..2).filter(|side| key.counts[*side] > 0);
+        let present = || SideName::BOTH.into_iter().filter(|side| key.counts[*side] > 0);
         self.gaps.clear();
         self.gaps.extend(repeats.into_iter().flatten());
         self.gaps.resize(pairing.totals.len(), 0);
@@ -263,11 +269,13 @@ impl Output<'_> {
         self.gaps.iter_mut().for_each(|gap| *gap = gap.saturating_abs());
 
         let count = |group: &mut super::tally::Group| {
-            kind.into_iter().for_each(|kind| group.counts[kind as usize] += 1);
+            if let Some(kind) = kind {
+                group.counts[kind as usize] += 1;
+            }
             group.totals.iter_mut().zip(&self.gaps).try_for_each(|(sums, gap)| add(&mut sums.gross, *gap))
         };
         count(&mut self.tally.all)?;
-        let row = key.rows[present().next().unwrap_or(0)];
+        let row = key.rows[present().next().unwrap_or(SideName::Source)];
         for (dimension, (_, index)) in pairing.dimensions.iter().enumerate() {
             count(self.tally.group(dimension, row.packed_cells().nth(*index).unwrap_or_default()))?;
         }

@@ -26,6 +26,7 @@ use datafusion::physical_plan::{
 use foldhash::fast::RandomState;
 use futures::TryStreamExt;
 use parking_lot::Mutex;
+use tieout_core::{PerSide, SideName};
 
 use self::fill::Filler;
 use self::matching::Matcher;
@@ -37,7 +38,7 @@ use crate::Pairing;
 /// Streams one row for each differing key. When the stream has ended, `tally` is complete.
 #[derive(Debug)]
 pub struct ReconcileExec {
-    sides: [Arc<dyn ExecutionPlan>; 2],
+    sides: PerSide<Arc<dyn ExecutionPlan>>,
     job: Arc<Job>,
     properties: Arc<PlanProperties>,
 }
@@ -72,9 +73,9 @@ impl Job {
 
 impl ReconcileExec {
     /// `sides` give the source's shape and the target's.
-    pub fn new(sides: [Arc<dyn ExecutionPlan>; 2], job: Arc<Job>) -> Self {
-        let (equivalence, partitioning) =
-            (EquivalenceProperties::new(matching::schema()), Partitioning::UnknownPartitioning(1));
+    pub fn new(sides: PerSide<Arc<dyn ExecutionPlan>>, job: Arc<Job>) -> Self {
+        let equivalence = EquivalenceProperties::new(matching::schema());
+        let partitioning = Partitioning::UnknownPartitioning(1);
         let properties =
             Arc::new(PlanProperties::new(equivalence, partitioning, EmissionType::Final, Boundedness::Bounded));
         Self { sides, job, properties }
@@ -101,20 +102,24 @@ impl ExecutionPlan for ReconcileExec {
     }
 
     fn with_new_children(self: Arc<Self>, children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-        let Ok(sides) = children.try_into() else { return plan_err!("ReconcileExec takes two inputs") };
-        Ok(Arc::new(Self::new(sides, self.job.clone())))
+        let Ok(sides) = <[_; 2]>::try_from(children) else { return plan_err!("ReconcileExec takes two inputs") };
+        Ok(Arc::new(Self::new(sides.into(), self.job.clone())))
     }
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let mut output = RecordBatchReceiverStreamBuilder::new(matching::schema(), 4);
-        let (sender, sides, job) = (output.tx(), self.sides.clone(), self.job.clone());
+        let sender = output.tx();
+        let sides = self.sides.clone();
+        let job = self.job.clone();
         output.spawn(async move {
             let stores = Arc::new(fill_buckets(sides, &job, &context).await?);
             let next_bucket = Arc::new(AtomicUsize::new(0));
             let mut workers = JoinSet::new();
             for _ in 0..context.session_config().target_partitions() {
-                let (job, stores, next_bucket, sender) =
-                    (job.clone(), stores.clone(), next_bucket.clone(), sender.clone());
+                let job = job.clone();
+                let stores = stores.clone();
+                let next_bucket = next_bucket.clone();
+                let sender = sender.clone();
                 let context = context.clone();
                 workers.spawn_blocking(move || {
                     let mut matcher = Matcher::new(&job, &context, &sender);
@@ -133,15 +138,17 @@ impl ExecutionPlan for ReconcileExec {
 }
 
 async fn fill_buckets(
-    sides: [Arc<dyn ExecutionPlan>; 2],
+    sides: PerSide<Arc<dyn ExecutionPlan>>,
     job: &Arc<Job>,
     context: &Arc<TaskContext>,
 ) -> Result<Vec<Store>> {
     let mut workers = JoinSet::new();
-    for (side, plan) in sides.into_iter().enumerate() {
+    for side in SideName::BOTH {
+        let plan = &sides[side];
         for partition in 0..plan.output_partitioning().partition_count() {
             let mut batches = plan.execute(partition, context.clone())?;
-            let (job, context) = (job.clone(), context.clone());
+            let job = job.clone();
+            let context = context.clone();
             workers.spawn(async move {
                 let mut filler = Filler::new(&job, side, &context);
                 while let Some(batch) = batches.try_next().await? {

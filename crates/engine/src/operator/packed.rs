@@ -35,7 +35,8 @@ impl<'a> Row<'a> {
         if header[0] == LONG {
             for length in &mut lengths {
                 let (long, tail) = after.split_first_chunk()?;
-                (*length, after) = (u32::from_le_bytes(*long), tail);
+                *length = u32::from_le_bytes(*long);
+                after = tail;
             }
         }
         let (cells, after) = after.split_at_checked(lengths.iter().sum::<u32>() as usize)?;

@@ -9,6 +9,7 @@ use datafusion::execution::TaskContext;
 use datafusion::execution::disk_manager::{DiskManager, RefCountedTempFile};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use parking_lot::Mutex;
+use tieout_core::SideName;
 
 use super::packed::Row;
 
@@ -21,7 +22,7 @@ const FIRST_CHUNK_BYTES: usize = 256;
 const ALLOWANCE: usize = 12 << 20;
 
 pub struct Store {
-    pub side: usize,
+    pub side: SideName,
     /// The chunk of each bucket that is being filled. Chunks never grow, so no row is copied twice.
     open: Vec<Vec<u8>>,
     full: Vec<Vec<Vec<u8>>>,
@@ -52,7 +53,7 @@ fn disk_error(error: std::io::Error) -> DataFusionError {
 }
 
 impl Store {
-    pub fn new(side: usize, context: &TaskContext) -> Self {
+    pub fn new(side: SideName, context: &TaskContext) -> Self {
         Self {
             side,
             open: vec![Vec::new(); BUCKETS + 1],
@@ -133,7 +134,8 @@ impl Store {
     pub fn spill_and_release(&mut self) -> Result<()> {
         self.full.iter_mut().zip(&mut self.open).for_each(|(full, open)| full.push(std::mem::take(open)));
         self.spill()?;
-        (self.spare, self.held_bytes) = (Vec::new(), 0);
+        self.spare = Vec::new();
+        self.held_bytes = 0;
         self.reservation.free();
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use datafusion::common::{Result, exec_datafusion_err};
 use hashbrown::HashMap;
+use tieout_core::PerSide;
 use tieout_core::comparison::Kind;
 
 use crate::Pairing;
@@ -11,13 +12,13 @@ const MAX_DIMENSION_VALUES: usize = 200_000;
 /// In the units of the total's column.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sums {
-    pub sides: [i128; 2],
+    pub sides: PerSide<i128>,
     pub gross: i128,
 }
 
 #[derive(Clone, Debug)]
 pub struct Group {
-    pub rows: [u64; 2],
+    pub rows: PerSide<u64>,
     /// By `Kind`, in its order.
     pub counts: [u64; Kind::ALL.len()],
     pub totals: Vec<Sums>,
@@ -28,9 +29,9 @@ pub struct Tally {
     pub all: Group,
     /// For each dimension, by packed value.
     pub by_value: Vec<HashMap<Vec<u8>, Group>>,
-    pub assertions: [Vec<u64>; 2],
+    pub assertions: PerSide<Vec<u64>>,
     /// Of the source's keys, and of the target's keys and values.
-    pub digests: [u64; 2],
+    pub digests: PerSide<u64>,
 }
 
 pub fn add(sum: &mut i128, term: i128) -> Result<()> {
@@ -40,15 +41,15 @@ pub fn add(sum: &mut i128, term: i128) -> Result<()> {
 
 impl Group {
     fn new(totals: usize) -> Self {
-        Self { rows: [0; 2], counts: Default::default(), totals: vec![Sums::default(); totals] }
+        Self { rows: PerSide::default(), counts: Default::default(), totals: vec![Sums::default(); totals] }
     }
 
     fn merge(&mut self, other: &Self) -> Result<()> {
-        self.rows.iter_mut().zip(other.rows).for_each(|(rows, more)| *rows += more);
+        self.rows = PerSide::from_fn(|side| self.rows[side] + other.rows[side]);
         self.counts.iter_mut().zip(other.counts).for_each(|(count, more)| *count += more);
         for (sums, more) in self.totals.iter_mut().zip(&other.totals) {
-            add(&mut sums.sides[0], more.sides[0])?;
-            add(&mut sums.sides[1], more.sides[1])?;
+            add(&mut sums.sides.source, more.sides.source)?;
+            add(&mut sums.sides.target, more.sides.target)?;
             add(&mut sums.gross, more.gross)?;
         }
         Ok(())
@@ -60,8 +61,8 @@ impl Tally {
         Self {
             all: Group::new(pairing.totals.len()),
             by_value: vec![HashMap::new(); pairing.dimensions.len()],
-            assertions: pairing.assertions.each_ref().map(|assertions| vec![0; assertions.len()]),
-            digests: [0; 2],
+            assertions: pairing.assertions.as_ref().map(|assertions| vec![0; assertions.len()]),
+            digests: PerSide::default(),
         }
     }
 
@@ -86,9 +87,10 @@ impl Tally {
         for (dimension, values) in other.by_value.iter().enumerate() {
             values.iter().try_for_each(|(packed, group)| self.group(dimension, packed).merge(group))?;
         }
-        let assertions = self.assertions.iter_mut().flatten().zip(other.assertions.iter().flatten());
+        let assertions =
+            self.assertions.source.iter_mut().chain(&mut self.assertions.target).zip(other.assertions.iter().flatten());
         assertions.for_each(|(rows, more)| *rows += more);
-        self.digests = [0, 1].map(|side| self.digests[side].wrapping_add(other.digests[side]));
+        self.digests = PerSide::from_fn(|side| self.digests[side].wrapping_add(other.digests[side]));
         Ok(())
     }
 }

@@ -9,7 +9,7 @@ use tieout_core::comparison::Kind;
 use tieout_core::{EventTime, Rule, Side, Window};
 
 use super::{batch, compare, engine, names, table};
-use crate::{Engine, Error, Keep, Report, Result, expression};
+use crate::{Engine, Error, Listing, Report, Result, expression};
 
 fn integers(values: impl IntoIterator<Item = i64>) -> ArrayRef {
     Arc::new(Int64Array::from_iter_values(values))
@@ -20,7 +20,7 @@ fn keyed_by_id(source: Side) -> Rule {
 }
 
 async fn run(rule: &Rule, [source, target]: [&RecordBatch; 2], window: Option<Window>) -> Result<Report> {
-    compare(&engine(), rule, [table(source, 100), table(target, 100)], window, Keep::All { samples: 10 }).await
+    compare(&engine(), rule, [table(source, 100), table(target, 100)], window, Listing::All { samples: 10 }).await
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -30,11 +30,12 @@ async fn spilling_changes_no_answer() {
         let notes = ids.clone().map(|id| format!("{id:>600}{}", if id == changed { "!" } else { "" }));
         table(&batch(vec![("id", integers(ids)), ("note", Arc::new(StringArray::from_iter_values(notes)))]), 1_000)
     };
-    let (rule, tables) = (keyed_by_id(Side::default()), [side(0..100_000, 5, -1), side(2..100_001, 6, 77_777)]);
+    let rule = keyed_by_id(Side::default());
+    let tables = [side(0..100_000, 5, -1), side(2..100_001, 6, 77_777)];
     let spill = tempfile::tempdir().unwrap();
     let small = Engine::new(8 << 20, Some(spill.path())).unwrap();
-    let spilled = compare(&small, &rule, tables.clone(), None, Keep::All { samples: 10 }).await.unwrap();
-    let in_memory = compare(&engine(), &rule, tables.clone(), None, Keep::All { samples: 10 }).await.unwrap();
+    let spilled = compare(&small, &rule, tables.clone(), None, Listing::All { samples: 10 }).await.unwrap();
+    let in_memory = compare(&engine(), &rule, tables.clone(), None, Listing::All { samples: 10 }).await.unwrap();
 
     let found: Vec<_> =
         spilled.findings.iter().map(|finding| (finding.key.as_deref().unwrap(), finding.kind)).collect();
@@ -50,7 +51,7 @@ async fn spilling_changes_no_answer() {
     assert_eq!((spilled.comparison, spilled.findings), (in_memory.comparison, in_memory.findings));
     // With nowhere to spill, the same comparison cannot finish: so it did spill.
     spill.close().unwrap();
-    assert!(compare(&small, &rule, tables, None, Keep::Smallest(1)).await.is_err());
+    assert!(compare(&small, &rule, tables, None, Listing::Smallest(1)).await.is_err());
 }
 
 #[tokio::test(flavor = "multi_thread")]

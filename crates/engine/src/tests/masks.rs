@@ -9,7 +9,7 @@ use futures::TryStreamExt;
 use tieout_core::{Rule, Side};
 
 use super::{KEY, batch, engine, masked, names, table};
-use crate::{FieldMask, Secrets, Table, without_values};
+use crate::{FieldMask, MaskedColumns, Table, without_values};
 
 const MARKER: &str = "zq7marker";
 
@@ -26,9 +26,10 @@ fn side(columns: &[(&str, &str)]) -> Side {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_mask_reaches_what_a_column_is_made_from_and_what_is_made_from_it() {
-    let (source, target) =
-        (side(&[("tail", "right(phone, 9) || note")]), side(&[("phone", "mobile"), ("tail", "last")]));
-    let (engine, rule) = (engine(), Rule { key: names(&["id"]), source, target, ..Rule::default() });
+    let source = side(&[("tail", "right(phone, 9) || note")]);
+    let target = side(&[("phone", "mobile"), ("tail", "last")]);
+    let engine = engine();
+    let rule = Rule { key: names(&["id"]), source, target, ..Rule::default() };
     let tables = [
         one_row(&[("id", "o-1"), ("PHONE", MARKER), ("note", "plain")]),
         one_row(&[("id", "o-1"), ("mobile", MARKER), ("last", MARKER), ("note", "plain")]),
@@ -47,7 +48,11 @@ async fn a_mask_reaches_what_a_column_is_made_from_and_what_is_made_from_it() {
 fn a_key_that_is_made_from_a_masked_column_is_refused() {
     let rule = Rule { key: names(&["id"]), source: side(&[("id", "md5(phone)")]), ..Rule::default() };
     assert!(
-        Secrets::of(&rule, &names(&["phone"])).check(&rule).unwrap_err().to_string().contains("a key is never masked")
+        MaskedColumns::of(&rule, &names(&["phone"]))
+            .check(&rule)
+            .unwrap_err()
+            .to_string()
+            .contains("a key is never masked")
     );
 }
 

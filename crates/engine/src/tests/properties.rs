@@ -13,8 +13,8 @@ use serde_json::json;
 use tieout_core::rule::Tolerance;
 use tieout_core::{Amount, EventTime, Rule, Side, Window};
 
-use super::{batch, compare, engine, masked, names, rows, table};
-use crate::{Keep, texts};
+use super::{batch, compare, engine, masked, names, rows, schemas, table};
+use crate::{Listing, texts};
 
 const START: i64 = 1_772_445_600_000_000;
 const END: i64 = START + 300_000_000;
@@ -59,7 +59,8 @@ fn order(rng: &mut Rng, ids: i64) -> Order {
 }
 
 fn sides(rng: &mut Rng) -> [Vec<Order>; 2] {
-    let (count, ids) = ([0, 3, 40, 700][rng.usize(..4)], [3, 50, 100_000][rng.usize(..3)]);
+    let count = [0, 3, 40, 700][rng.usize(..4)];
+    let ids = [3, 50, 100_000][rng.usize(..3)];
     let source: Vec<_> = (0..count).map(|_| order(rng, ids)).collect();
     let mut target = Vec::new();
     for row in &source {
@@ -119,7 +120,8 @@ fn in_window(orders: &[Order]) -> impl Iterator<Item = &Order> {
 
 /// The differences, and the gross difference in cents.
 fn model(sides: &[Vec<Order>; 2], settings: &Settings) -> (Vec<Found>, i128) {
-    let (mut found, mut gross) = (Vec::new(), 0);
+    let mut found = Vec::new();
+    let mut gross = 0;
     let mut by_key: BTreeMap<String, [Vec<&Order>; 2]> = BTreeMap::new();
     for (side, orders) in sides.iter().enumerate() {
         for order in in_window(orders) {
@@ -187,24 +189,28 @@ fn cents(amount: Amount) -> i128 {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_operator_the_plain_sql_and_a_model_agree() {
-    let (engine, window) = (engine(), Some(Window { start: EventTime(START), end: EventTime(END) }));
+    let engine = engine();
+    let window = Some(Window { start: EventTime(START), end: EventTime(END) });
     let mut kinds_seen = std::collections::BTreeSet::new();
     for seed in 0..SEEDS {
         let rng = &mut Rng::with_seed(seed);
         let settings = Settings { is_composite: rng.bool(), tolerance_cents: rng.i128(0..3), folds_status: rng.bool() };
-        let (sides, rule) = (sides(rng), rule(&settings));
+        let sides = sides(rng);
+        let rule = rule(&settings);
         let tables = sides.each_ref().map(|orders| table(&to_batch(orders, rng), [7, 300, 8_192][rng.usize(..3)]));
         let (expected, gross) = model(&sides, &settings);
         kinds_seen.extend(expected.iter().map(|(_, kind, ..)| kind.clone()));
 
-        let report = compare(&engine, &rule, tables.clone(), window, Keep::All { samples: usize::MAX }).await.unwrap();
+        let report =
+            compare(&engine, &rule, tables.clone(), window, Listing::All { samples: usize::MAX }).await.unwrap();
         let findings = report.findings.iter();
         let mut by_operator: Vec<Found> =
             findings.map(|f| (f.key.clone(), f.kind.to_string(), f.source_count, f.target_count)).collect();
         by_operator.sort();
         assert_eq!(by_operator, expected, "the operator, seed {seed}");
 
-        let (comparison, total) = (&report.comparison, report.comparison.totals["amount"]);
+        let comparison = &report.comparison;
+        let total = report.comparison.totals["amount"];
         let sums = sides.each_ref().map(|orders| in_window(orders).filter_map(|order| order.cents).sum::<i128>());
         let counts = sides.each_ref().map(|orders| in_window(orders).count() as u64);
         assert_eq!([comparison.source_rows, comparison.target_rows], counts, "seed {seed}");
@@ -224,19 +230,24 @@ async fn the_operator_the_plain_sql_and_a_model_agree() {
             assert_eq!((part.source_rows, cents(part.totals["amount"].source)), (own.len() as u64, sum), "seed {seed}");
         }
 
-        let few = compare(&engine, &rule, tables.clone(), window, Keep::Smallest(5)).await.unwrap();
+        let few = compare(&engine, &rule, tables.clone(), window, Listing::Smallest(5)).await.unwrap();
         assert_eq!(few.findings, report.findings[..report.findings.len().min(5)], "the smallest keys, seed {seed}");
 
-        let (session, pairing) =
-            (engine.session(), engine.pair(&rule, tables.each_ref().map(|table| table.schema())).unwrap());
+        let session = engine.session();
+        let pairing = engine.pair(&rule, schemas(&tables)).unwrap();
         for (name, rows) in
             ["left_rows", "right_rows"].into_iter().zip(rows(&engine, &rule, tables, window).await.unwrap())
         {
             session.register_table(name, rows).unwrap();
         }
         let mut by_sql: Vec<Found> = Vec::new();
-        for batch in
-            session.sql(&pairing.plain_sql(["left_rows", "right_rows"])).await.unwrap().collect().await.unwrap()
+        for batch in session
+            .sql(&pairing.plain_sql(["left_rows", "right_rows"].map(String::from).into()))
+            .await
+            .unwrap()
+            .collect()
+            .await
+            .unwrap()
         {
             let [keys, kinds, source, target] = [0, 1, 2, 3].map(|column| texts(batch.column(column)).unwrap());
             let count = |texts: &[Option<String>], row: usize| texts[row].as_ref().unwrap().parse().unwrap();
@@ -254,7 +265,8 @@ async fn the_operator_the_plain_sql_and_a_model_agree() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_mask_changes_no_answer() {
-    let (engine, keep) = (engine(), Keep::All { samples: 0 });
+    let engine = engine();
+    let keep = Listing::All { samples: 0 };
     for seed in 0..SEEDS / 5 {
         let rng = &mut Rng::with_seed(seed);
         let mut rule = rule(&Settings { is_composite: false, tolerance_cents: 1, folds_status: rng.bool() });

@@ -15,30 +15,19 @@ use std::sync::mpsc;
 use arrow::array::RecordBatch;
 use parking_lot::Mutex;
 use rusqlite::{Connection, Params, params};
-use tieout_core::{Span, WallTime, Window};
+use tieout_core::cause::Rejection;
+use tieout_core::{Duration, WallTime, Window};
 
 use self::identities::{Identities, Identity};
 use self::rows::Rows;
-pub use self::rows::{Rejection, Said, schema};
+pub use self::rows::{FailureText, schema};
 pub use self::segment::Location;
+use crate::layout::{CATALOG, FAILURES_FOLDER};
 use crate::store::{is_blank, open_database, open_read_only};
-use crate::{Error, Result, View};
+use crate::{Error, Result, View, migrations};
 
-pub(crate) const FOLDER: &str = "failures";
-pub(crate) const CATALOG: &str = "catalog.sqlite";
 const SEGMENT_BYTES: u64 = 256 << 20;
 const SEGMENT_ROWS: usize = 1_500_000;
-
-const SCHEMA: &str = "
-    CREATE TABLE segments (segment INTEGER PRIMARY KEY AUTOINCREMENT, opened_at INTEGER NOT NULL,
-      written_at INTEGER NOT NULL, length INTEGER NOT NULL, row_count INTEGER NOT NULL) STRICT;
-    CREATE TABLE batches (batch_id INTEGER PRIMARY KEY AUTOINCREMENT, check_name TEXT NOT NULL, segment INTEGER NOT NULL,
-      offset INTEGER NOT NULL, length INTEGER NOT NULL, checksum INTEGER NOT NULL, first_time INTEGER NOT NULL,
-      last_time INTEGER NOT NULL, payload_bytes INTEGER NOT NULL) STRICT;
-    CREATE INDEX batches_by_time ON batches (check_name, last_time);
-    CREATE TABLE usage (check_name TEXT PRIMARY KEY, payload_bytes INTEGER NOT NULL, last_batch INTEGER NOT NULL,
-      rows_ever INTEGER NOT NULL) STRICT;
-";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stored {
@@ -82,7 +71,7 @@ struct Store {
 impl Failures {
     /// The caller holds the data folder's lock, through its `Ledger`. With `must_exist`, a store is not made anew.
     pub fn open(data_folder: &Path, must_exist: bool) -> Result<Self> {
-        let folder = data_folder.join(FOLDER);
+        let folder = data_folder.join(FAILURES_FOLDER);
         Self::open_folder(folder.clone(), must_exist).map_err(|error| error.in_database(&folder.join(CATALOG)))
     }
 
@@ -92,7 +81,7 @@ impl Failures {
         if is_blank(&catalog_file) && (must_exist || !segment::numbers(&folder)?.is_empty()) {
             return Err(Error::damaged(&catalog_file, "it is missing or empty"));
         }
-        let catalog = open_database(&catalog_file, SCHEMA)?;
+        let catalog = open_database(&catalog_file, migrations::CATALOG)?;
         let segments: Vec<(i64, u64)> = View(&catalog).rows("SELECT segment, length FROM segments", [])?;
         for (number, length) in segments.iter().filter(|(_, length)| *length > 0) {
             segment::check_length(&folder, *number, *length)?;
@@ -249,13 +238,13 @@ impl Failures {
         })
     }
 
-    /// The latest failure in `range` of each key that `wants` accepts, with the reason that `tell` makes of what was said.
+    /// The latest failure in `range` of each key that `wants` accepts, with the reason that `tell` makes of its text.
     pub fn rejections(
         &self,
         check: &str,
         range: Window,
         wants: impl Fn(&str) -> bool,
-        tell: impl Fn(Said<'_>) -> String,
+        tell: impl Fn(FailureText<'_>) -> String,
     ) -> Result<HashMap<String, Rejection>> {
         let mut found = HashMap::new();
         for location in self.locate(Some(check), Some(range))? {
@@ -301,7 +290,8 @@ fn write_rows(
     new: &[usize],
     quota: &impl Fn(&str) -> u64,
 ) -> Result<Stored> {
-    let (rows, mut payloads_dropped) = (Rows::new(batch)?, 0);
+    let rows = Rows::new(batch)?;
+    let mut payloads_dropped = 0;
     let mut by_check: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
     for run in new.chunk_by(|a, b| rows.check(*a) == rows.check(*b)) {
         by_check.entry(rows.check(run[0])).or_default().extend(run);
@@ -310,7 +300,9 @@ fn write_rows(
         let used: Vec<(u64,)> = View(catalog).rows("SELECT payload_bytes FROM usage WHERE check_name = ?", [check])?;
         let part = rows.take(&new, quota(check).saturating_sub(used.first().map_or(0, |used| used.0)))?;
         let at = writer.append(&part.batch)?;
-        let (first, last, payload_bytes) = (part.first_time, part.last_time, part.payload_bytes);
+        let first = part.first_time;
+        let last = part.last_time;
+        let payload_bytes = part.payload_bytes;
         let batch_id = catalog
             .prepare_cached("INSERT INTO batches VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)")?
             .insert(params![check, at.segment, at.offset, at.length, at.checksum, first, last, payload_bytes])?;
@@ -331,14 +323,17 @@ fn locations(catalog: &Connection, condition: &str, parameters: impl Params) -> 
 /// The segments of a catalog, from the data folder, with their lengths.
 pub(crate) fn files(catalog: View<'_>) -> Result<Vec<(PathBuf, u64)>> {
     let segments = catalog.rows("SELECT segment, length FROM segments WHERE length > 0", [])?;
-    Ok(segments.into_iter().map(|(number, length)| (segment::path(Path::new(FOLDER), number), length)).collect())
+    Ok(segments
+        .into_iter()
+        .map(|(number, length)| (segment::path(Path::new(FAILURES_FOLDER), number), length))
+        .collect())
 }
 
 /// The segment to append to, and its length. Each holds at most a day, so that retention can drop it whole.
 fn open_segment(catalog: &Connection, held: &mut Identities, now: WallTime) -> Result<(i64, u64)> {
     let last = "SELECT segment, length, row_count, opened_at FROM segments ORDER BY segment DESC LIMIT 1";
     if let Some((segment, length, rows, opened_at)) = View(catalog).rows::<(i64, u64, usize, i64)>(last, [])?.pop() {
-        if length < SEGMENT_BYTES && rows < SEGMENT_ROWS && now - WallTime(opened_at) < Span::days(1) {
+        if length < SEGMENT_BYTES && rows < SEGMENT_ROWS && now - WallTime(opened_at) < Duration::days(1) {
             return Ok((segment, length));
         }
         held.seal(segment)?;

@@ -6,6 +6,7 @@ use arrow::array::{Array, AsArray, BinaryArray, BooleanArray, RecordBatch, Strin
 use arrow::compute::{nullif, take_record_batch};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef, TimestampMicrosecondType};
 use sha2::{Digest, Sha256};
+use tieout_core::cause::Rejection;
 use tieout_core::{EventTime, WallTime, Window};
 
 use crate::tables::time_type;
@@ -43,26 +44,15 @@ pub fn schema() -> SchemaRef {
     SCHEMA.clone()
 }
 
-/// What the job said about a key.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Rejection {
-    pub rule: String,
-    pub rule_version: String,
-    pub reason: String,
-    pub source_partition: Option<String>,
-    pub source_offset: Option<i64>,
-    pub received_at: WallTime,
-}
-
 /// The parts of a failure that can hold any of its row's values.
 #[derive(Clone, Copy)]
-pub struct Said<'a> {
+pub struct FailureText<'a> {
     pub reason: &'a str,
     pub payload: Option<&'a [u8]>,
     pub was_dropped: bool,
 }
 
-impl<'a> Said<'a> {
+impl<'a> FailureText<'a> {
     /// `batch` has the stored [`schema`].
     pub fn in_row(batch: &'a RecordBatch, row: usize) -> Self {
         let payloads = batch.column(PAYLOAD).as_binary::<i32>();
@@ -148,7 +138,8 @@ impl<'a> Rows<'a> {
             let reasons = batch.column(PAYLOAD_DROPPED).as_string::<i32>().iter().zip(dropped.values());
             let reasons: StringArray =
                 reasons.map(|(why, dropped)| if dropped { Some("quota") } else { why }).collect();
-            (columns[PAYLOAD], columns[PAYLOAD_DROPPED]) = (Arc::new(kept), Arc::new(reasons));
+            columns[PAYLOAD] = Arc::new(kept);
+            columns[PAYLOAD_DROPPED] = Arc::new(reasons);
         }
         let times = || rows.iter().copied().map(self.times());
         Ok(Part {
@@ -164,15 +155,16 @@ impl<'a> Rows<'a> {
         &self,
         range: Window,
         wants: &impl Fn(&str) -> bool,
-        tell: &impl Fn(Said<'_>) -> String,
+        tell: &impl Fn(FailureText<'_>) -> String,
     ) -> Vec<(String, Rejection)> {
-        let (offsets, time) = (self.0.column(OFFSET).as_primitive::<Int64Type>(), self.times());
+        let offsets = self.0.column(OFFSET).as_primitive::<Int64Type>();
+        let time = self.times();
         let rejection = |row: usize| {
             let key = self.text(KEY, row).filter(|key| wants(key) && range.contains(EventTime(time(row))))?;
             let rejection = Rejection {
                 rule: self.text(RULE, row)?.to_owned(),
                 rule_version: self.text(RULE_VERSION, row)?.to_owned(),
-                reason: tell(Said::in_row(self.0, row)).chars().take(1_000).collect(),
+                reason: tell(FailureText::in_row(self.0, row)).chars().take(1_000).collect(),
                 source_partition: self.text(PARTITION, row).map(str::to_owned),
                 source_offset: offsets.is_valid(row).then(|| offsets.value(row)),
                 received_at: WallTime(self.0.column(RECEIVED_AT).as_primitive::<TimestampMicrosecondType>().value(row)),

@@ -75,7 +75,8 @@ impl Writer {
             ArrowError::IoError(_, error) => Error::io(&self.path)(error),
             other => other.into(),
         })?;
-        let (offset, length) = (self.end, sink.hasher.total_len());
+        let offset = self.end;
+        let length = sink.hasher.total_len();
         self.end += length;
         Ok(Location { segment: self.segment, offset, length, checksum: sink.hasher.finish().cast_signed() })
     }

@@ -16,7 +16,8 @@ fn failures(event_ids: &[&str]) -> Incoming {
 
 /// Each has a payload of ten bytes.
 fn batch(event_ids: &[&str]) -> RecordBatch {
-    let (schema, rows) = (failures::schema(), event_ids.len());
+    let schema = failures::schema();
+    let rows = event_ids.len();
     let column = |field: &Arc<arrow::datatypes::Field>| -> ArrayRef {
         match field.name().as_str() {
             "event_id" => Arc::new(StringArray::from(event_ids.to_vec())),

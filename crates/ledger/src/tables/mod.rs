@@ -1,47 +1,23 @@
 //! The public tables, as Arrow batches.
 
 mod definitions;
+mod description;
 
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, RecordBatchOptions, StringArray,
+    ArrayRef, BinaryArray, BooleanArray, Float64Array, Int64Array, RecordBatch, RecordBatchOptions, StringArray,
     TimestampMicrosecondArray,
 };
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use rusqlite::types::Value;
 
 pub(crate) use self::definitions::DELIVERY;
 pub use self::definitions::TABLES;
-use crate::{Result, View};
+pub use self::description::{AuditRule, Column, Holds, Lifetime, Source, Table, Type, time_type};
+use crate::{Error, Result, View};
 
 const BATCH_ROWS: usize = 2_048;
 const BATCH_BYTES: usize = 1 << 20;
-
-pub fn time_type() -> DataType {
-    DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
-}
-
-#[derive(Clone, Copy, Debug)]
-enum Type {
-    Text,
-    Integer,
-    Time,
-    Flag,
-    Ratio,
-}
-
-/// A name, a type, and the SQLite expression that gives the value. An empty expression stands for the name.
-type Column = (&'static str, Type, &'static str);
-
-#[derive(Debug)]
-pub struct Table {
-    pub name: &'static str,
-    from: &'static str,
-    columns: &'static [Column],
-    /// Columns on which a filter is answered by an index.
-    pub indexed: &'static [&'static str],
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Literal {
@@ -65,33 +41,18 @@ pub struct Filter {
 }
 
 impl Table {
-    pub fn schema(&self) -> SchemaRef {
-        let field = |(name, kind, _): &Column| {
-            let data_type = match kind {
-                Type::Text => DataType::Utf8,
-                Type::Integer => DataType::Int64,
-                Type::Time => time_type(),
-                Type::Flag => DataType::Boolean,
-                Type::Ratio => DataType::Float64,
-            };
-            Field::new(*name, data_type, true)
-        };
-        Arc::new(Schema::new(self.columns.iter().map(field).collect::<Vec<_>>()))
-    }
-
-    fn select(&self, projection: &[usize], filters: &[Filter]) -> (String, Vec<Value>) {
-        let expression = |(name, _, sql): &Column| if sql.is_empty() { *name } else { *sql };
-        let list: Vec<_> = projection.iter().map(|index| expression(&self.columns[*index])).chain(["1"]).collect();
-        let mut sql = format!("SELECT {} FROM {} WHERE 1", list.join(", "), self.from);
+    fn select(&self, from: &str, projection: &[usize], filters: &[Filter]) -> (String, Vec<Value>) {
+        let list: Vec<_> = projection.iter().map(|index| self.columns[*index].sql).chain(["1"]).collect();
+        let mut sql = format!("SELECT {} FROM {from} WHERE 1", list.join(", "));
         let mut parameters = Vec::new();
         for filter in filters {
-            let Some(column) = self.columns.iter().find(|(name, ..)| *name == filter.column) else { continue };
+            let Some(column) = self.columns.iter().find(|column| column.name == filter.column) else { continue };
             let relation = match filter.relation {
                 Relation::Equal => "=",
                 Relation::AtLeast => ">=",
                 Relation::AtMost => "<=",
             };
-            sql += &format!(" AND {} {relation} ?", expression(column));
+            sql += &format!(" AND {} {relation} ?", column.sql);
             parameters.push(match &filter.value {
                 Literal::Text(text) => Value::Text(text.clone()),
                 Literal::Integer(number) => Value::Integer(*number),
@@ -111,7 +72,10 @@ impl View<'_> {
         mut take: impl FnMut(RecordBatch) -> bool,
     ) -> Result<()> {
         let schema = Arc::new(table.schema().project(projection)?);
-        let (sql, parameters) = table.select(projection, filters);
+        let Source::Ledger(from) = table.source else {
+            return Err(Error::Refused(format!("the rows of `{}` are not in the ledger", table.name)));
+        };
+        let (sql, parameters) = table.select(from, projection, filters);
         let mut statement = self.0.prepare(&sql)?;
         let mut rows = statement.query(rusqlite::params_from_iter(parameters))?;
         loop {
@@ -127,7 +91,8 @@ impl View<'_> {
                 }
                 count += 1;
             }
-            let arrays = projection.iter().zip(&columns).map(|(index, values)| array(table.columns[*index].1, values));
+            let arrays =
+                projection.iter().zip(&columns).map(|(index, values)| array(table.columns[*index].kind, values));
             let options = RecordBatchOptions::new().with_row_count(Some(count));
             if count == 0 || !take(RecordBatch::try_new_with_options(schema.clone(), arrays.collect(), &options)?) {
                 return Ok(());
@@ -142,7 +107,10 @@ fn array(kind: Type, values: &[Value]) -> ArrayRef {
         Type::Integer => Arc::new(Int64Array::from_iter(integers)),
         Type::Time => Arc::new(TimestampMicrosecondArray::from_iter(integers).with_timezone("UTC")),
         Type::Flag => Arc::new(BooleanArray::from_iter(integers.map(|number| number.map(|number| number != 0)))),
-        Type::Text => Arc::new(StringArray::from_iter(
+        Type::Binary(_) => Arc::new(BinaryArray::from_iter(
+            values.iter().map(|value| if let Value::Blob(bytes) = value { Some(bytes) } else { None }),
+        )),
+        Type::Text(_) => Arc::new(StringArray::from_iter(
             values.iter().map(|value| if let Value::Text(text) = value { Some(text) } else { None }),
         )),
         Type::Ratio => Arc::new(Float64Array::from_iter(

@@ -69,9 +69,11 @@ impl<'a> Auditor<'a> {
     /// No false pass.
     pub fn check_passes(&self, windows: &[Row], rules: impl FnOnce() -> Vec<Row>, now: i64) -> Result<(), String> {
         let passed: Vec<_> = windows.iter().filter(|window| window.text("state") == "passed").collect();
-        let (world, rules) = (self.world, if passed.is_empty() { Vec::new() } else { rules() });
+        let world = self.world;
+        let rules = if passed.is_empty() { Vec::new() } else { rules() };
         for window in passed {
-            let (span, at) = (span(window), window.optional("verified_as_of").unwrap_or(NEVER));
+            let span = span(window);
+            let at = window.optional("verified_as_of").unwrap_or(NEVER);
             require!(
                 at <= now && !world.cannot_be_read(at) && !world.is_down(at),
                 "false pass: no run can have seen {window:?}"
@@ -123,7 +125,8 @@ impl<'a> Auditor<'a> {
         {
             let window =
                 tables.windows.iter().find(|window| window.number("window_start") == record.number("window_start"));
-            let (window, at) = (span(window.ok_or("an alert is about no window")?), notice.number("created_at"));
+            let window = span(window.ok_or("an alert is about no window")?);
+            let at = notice.number("created_at");
             require!(at >= window.end + world.deadline, "false alert, before the deadline: {notice:?}");
             let lately = at - world.deadline - RUN_TIME..at;
             let is_true = match notice.text("body") {
@@ -155,7 +158,8 @@ impl<'a> Auditor<'a> {
                 require!(!resynced.contains_key(&order.key), "false re-sync request: {order:?}");
                 continue;
             };
-            let (at, end) = (loss.number("lost_at"), loss.number("window_end"));
+            let at = loss.number("lost_at");
+            let end = loss.number("window_end");
             require!(first.landed > at, "false loss, as it had landed: {loss:?}");
             require!(
                 at >= (end + world.deadline).max(self.closed_at(end)) + world.loss_after,
@@ -202,8 +206,9 @@ impl<'a> Auditor<'a> {
         require!(live.windows(2).all(|pair| span(pair[0]).end == span(pair[1]).start), "windows have a gap or overlap");
 
         for window in live.into_iter().filter(|window| window.number("deadline") + RUN_TIME < world.end) {
-            let (span, deadline, tolerance) =
-                (span(window), window.number("deadline"), tolerance(window, &tables.rules));
+            let span = span(window);
+            let deadline = window.number("deadline");
+            let tolerance = tolerance(window, &tables.rules);
             let orders = || world.orders_in(span.clone());
             let is_bad = orders().any(|order| differs(order, [world.end; 2], tolerance));
             let expected = if is_bad { "failed" } else { "passed" };

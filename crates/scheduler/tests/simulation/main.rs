@@ -17,7 +17,8 @@ fn no_seed_gives_a_false_pass_a_false_alert_or_an_unnoticed_window() {
     let seeds = std::env::var("TIEOUT_SEEDS").unwrap_or("0..200".into());
     let (from, to) = seeds.split_once("..").expect("TIEOUT_SEEDS is a range, such as 0..200");
     let seeds = Mutex::new(from.parse::<u64>().unwrap()..to.parse().unwrap());
-    let (complaints, seen) = (Mutex::new(Vec::new()), Mutex::new(std::collections::BTreeMap::new()));
+    let complaints = Mutex::new(Vec::new());
+    let seen = Mutex::new(std::collections::BTreeMap::new());
     std::thread::scope(|scope| {
         for _ in 0..std::thread::available_parallelism().unwrap().get() {
             scope.spawn(|| {

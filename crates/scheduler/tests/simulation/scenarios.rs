@@ -95,8 +95,8 @@ fn windows_that_share_a_local_hour_are_compared_together_and_say_so() {
 #[test]
 fn each_of_a_hundred_thousand_missing_orders_has_a_verdict_and_is_in_the_resync_request() {
     let start = at("2026-03-02T10:00:00Z");
-    let (mut world, mut rng) =
-        (World { sends_progress: false, ..World::healthy(start + 40 * SECOND, NEVER) }, Rng::with_seed(1));
+    let mut world = World { sends_progress: false, ..World::healthy(start + 40 * SECOND, NEVER) };
+    let mut rng = Rng::with_seed(1);
     (0..100_000).for_each(|index| world.add_order(start + index, &mut rng));
     world.orders.iter_mut().for_each(|order| order.changes[0].landed = NEVER);
 

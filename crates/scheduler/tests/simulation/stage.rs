@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use tieout_core::comparison::{Comparison, Finding, Kind, RowVersion, SeenRow};
-use tieout_core::config::Config;
-use tieout_core::lifecycle::Close;
+use tieout_core::config::{Config, Unreviewed};
+use tieout_core::lifecycle::{Close, Inputs};
 use tieout_core::progress::Progress;
 use tieout_core::rule::Tolerance;
 use tieout_core::verdict::{LandedBasis, Landing};
-use tieout_core::{EventTime, WallTime, Window};
+use tieout_core::{EventTime, PerSide, WallTime, Window};
 use tieout_ledger::Ledger;
 use tieout_scheduler::{Compared, Outcome, RunTask, Scheduler, SweepOutcome, SweepTask, Task};
 
@@ -31,7 +31,9 @@ enum Event {
 }
 
 pub fn config(world: &World, tolerance: i64) -> Arc<Config> {
-    Arc::new(Config::parse(&world.configuration(tolerance), Path::new("tieout.yaml"), &|_| None).unwrap())
+    Arc::new(
+        Config::parse(&world.configuration(tolerance), Path::new("tieout.yaml"), &|_| None, &mut Unreviewed).unwrap(),
+    )
 }
 
 pub fn close(start: i64, end: i64, watermark: i64) -> (String, Close) {
@@ -67,10 +69,12 @@ pub fn play(world: &World, rng: &mut Rng) -> Result<Tables, String> {
         (0..).zip(script(world, rng)).map(|(order, (at, event))| ((at, order), event)).collect();
     let mut order = queue.len()..;
     let mut later = |queue: &mut BTreeMap<_, _>, at: i64, event| queue.insert((at, order.next().unwrap()), event);
-    let (mut tolerance, mut auditor) = (0, Auditor::new(world));
+    let mut tolerance = 0;
+    let mut auditor = Auditor::new(world);
     let mut running =
         Ok(Scheduler::start(Ledger::in_memory().unwrap(), config(world, 0), WallTime(world.start)).unwrap());
-    let (mut wake_at, mut unsent) = (world.start, Vec::new());
+    let mut wake_at = world.start;
+    let mut unsent = Vec::new();
 
     loop {
         let due =
@@ -79,7 +83,8 @@ pub fn play(world: &World, rng: &mut Rng) -> Result<Tables, String> {
         if now > world.end {
             break;
         }
-        let (clock, mut finished) = (WallTime(now), None);
+        let clock = WallTime(now);
+        let mut finished = None;
         match (due.map(|(_, event)| event), &mut running) {
             (Some(Event::Close { start, watermark }), _) => unsent.push((start, watermark)),
             (Some(Event::Progress), running) => {
@@ -93,9 +98,9 @@ pub fn play(world: &World, rng: &mut Rng) -> Result<Tables, String> {
             }
             (Some(Event::Edit(edited)), running) => {
                 tolerance = edited;
-                running
-                    .iter_mut()
-                    .for_each(|scheduler| scheduler.reconfigure(config(world, tolerance), clock).unwrap());
+                if let Ok(scheduler) = running {
+                    scheduler.reconfigure(config(world, tolerance), clock).unwrap();
+                }
             }
             (Some(Event::Stop), _) => {
                 queue.retain(|_, event| !matches!(event, Event::Finish(_)));
@@ -156,7 +161,8 @@ fn progress(world: &World, now: i64) -> Progress {
 }
 
 pub fn compare(world: &World, task: &RunTask) -> Outcome {
-    let (source_at, target_at) = (task.attempt.started_at.0, task.attempt.started_at.0 + world.read_gap);
+    let source_at = task.attempt.started_at.0;
+    let target_at = task.attempt.started_at.0 + world.read_gap;
     if world.cannot_be_read(source_at) {
         return Outcome::Error("the target cannot be read".into());
     }
@@ -164,10 +170,11 @@ pub fn compare(world: &World, task: &RunTask) -> Outcome {
         panic!("the rule has a tolerance")
     };
     let awaited: std::collections::HashSet<_> = task.awaited.iter().collect();
-    let mut compared = Compared::default();
+    let mut compared = Compared { scope: task.rule.scope(Some(task.window)), ..Compared::default() };
     let mut versions = [0_i64; 2];
     for order in world.orders_in(task.window.start.0..task.window.end.0) {
-        let (source, target) = (order.in_source(source_at), order.in_target(target_at));
+        let source = order.in_source(source_at);
+        let target = order.in_target(target_at);
         for (sum, row) in versions.iter_mut().zip([source, target]) {
             *sum += row.map_or(0, |row| row.amount);
         }
@@ -200,8 +207,12 @@ pub fn compare(world: &World, task: &RunTask) -> Outcome {
         compared.target_is_lagging = later().any(|order| order.in_source(source_at).is_some())
             && later().all(|order| order.in_target(target_at).is_none());
     }
-    compared.inputs = format!("{versions:?} {}", compared.target_is_lagging);
-    if task.unchanged_if.as_ref() == Some(&compared.inputs) {
+    compared.inputs = Inputs {
+        versions: PerSide::from(versions).map(|version| Some(format!("{version} {}", compared.target_is_lagging))),
+        failures: None,
+        was_sealed: task.sealing_watermark.is_some(),
+    };
+    if task.unchanged_if.as_ref().is_some_and(|earlier| earlier.are_unchanged(&compared.inputs)) {
         return Outcome::Unchanged;
     }
     let difference_count = compared.findings.len() as u64;

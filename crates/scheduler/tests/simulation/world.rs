@@ -101,7 +101,8 @@ impl World {
     /// Faults stop in time for everything that follows from them to happen. One seed in five has none.
     pub fn from_seed(rng: &mut Rng) -> Self {
         let start = 1_772_445_600 * SECOND + rng.i64(0..MINUTE);
-        let (faults_end, mut world) = (start + 8 * MINUTE, Self::healthy(start, start + 24 * MINUTE));
+        let faults_end = start + 8 * MINUTE;
+        let mut world = Self::healthy(start, start + 24 * MINUTE);
         world.settle = rng.i64(0..2) * 4 * SECOND;
         world.closed_by_clock = rng.u8(..4) == 0;
         world.sends_progress = !world.closed_by_clock && rng.u8(..3) > 0;

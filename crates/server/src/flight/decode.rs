@@ -49,7 +49,8 @@ fn check_claims(message: FlightData) -> Result<FlightData> {
     if lengths.any(|rows| !(0..=MAX_ROWS).contains(&rows)) {
         return Err(Error::Invalid(format!("a batch may have at most {MAX_ROWS} rows")));
     }
-    let (codec, mut expanded) = (batch.compression().map(|compression| compression.codec()), 0_usize);
+    let codec = batch.compression().map(|compression| compression.codec());
+    let mut expanded = 0_usize;
     for buffer in batch.buffers().into_iter().flatten() {
         let within =
             || message.data_body.get(buffer.offset().try_into().ok()?..)?.get(..buffer.length().try_into().ok()?);

@@ -8,8 +8,9 @@ use arrow::datatypes::Field;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use tieout_core::Window;
 use tieout_core::difference::Difference;
-use tieout_core::lifecycle::{Look, State, WindowRecord};
-use tieout_scheduler::Question;
+use tieout_core::lifecycle::{RunResult, State, WindowRecord};
+use tieout_ledger::ReadState;
+use tieout_scheduler::PendingResult;
 
 use super::{Batches, ingest};
 use crate::Result;
@@ -23,16 +24,16 @@ const WORST_FIRST: [State; 6] =
 
 pub fn reconcile(service: Arc<Service>, closes: Batches) -> Result<Rows> {
     let asker = service.clone();
-    let questions = closes
+    let pending_results = closes
         .and_then(move |batch| ask(asker.clone(), batch))
         .map_ok(|asked| stream::iter(asked).map(Ok))
         .try_flatten();
-    let answers = questions.map_ok(move |(window, question)| answer(service.clone(), window, question));
+    let answers = pending_results.map_ok(move |(window, pending)| answer(service.clone(), window, pending));
     let schema = result_row("", Window { start: Default::default(), end: Default::default() }, &[], &[])?.schema();
     Ok(Rows { schema, batches: answers.try_buffer_unordered(MAX_WAITING).boxed() })
 }
 
-async fn ask(service: Arc<Service>, batch: RecordBatch) -> Result<Vec<(Window, Vec<Question>)>> {
+async fn ask(service: Arc<Service>, batch: RecordBatch) -> Result<Vec<(Window, Vec<PendingResult>)>> {
     let closes = ingest::closes(&batch)?;
     service
         .schedule(move |scheduler, now| {
@@ -44,20 +45,21 @@ async fn ask(service: Arc<Service>, batch: RecordBatch) -> Result<Vec<(Window, V
 }
 
 /// A close can cover several of its check's windows. Its answer is then the worst of them, with the counts of all.
-async fn answer(service: Arc<Service>, as_sent: Window, questions: Vec<Question>) -> Result<RecordBatch> {
-    let patience = questions.first().map(|question| question.patience).unwrap_or_default();
-    let waits = stream::iter(&questions).map(Ok).try_for_each(|question| service.wait_for(question).map_ok(drop));
-    tokio::time::timeout(patience.to_duration(), waits).await.unwrap_or(Ok(()))?;
+async fn answer(service: Arc<Service>, as_sent: Window, pending_results: Vec<PendingResult>) -> Result<RecordBatch> {
+    let time_limit = pending_results.first().map(|pending| pending.time_limit).unwrap_or_default();
+    let waits = stream::iter(&pending_results).map(Ok).try_for_each(|pending| service.wait_for(pending).map_ok(drop));
+    tokio::time::timeout(time_limit.to_std(), waits).await.unwrap_or(Ok(()))?;
     // Read together, so that the samples are those of the state that comes with them.
     let masks = service.masks();
     service
         .read(move |view| {
-            let (mut records, mut samples) = (Vec::new(), Vec::new());
-            for Question { check, window, .. } in &questions {
+            let mut records = Vec::new();
+            let mut samples = Vec::new();
+            for PendingResult { check, window, .. } in &pending_results {
                 records.push(view.window(check, window.start)?);
                 samples.extend(view.open_differences(check, window.start, MAX_SAMPLES - samples.len())?);
             }
-            let check = questions.first().map_or("", |question| &question.check);
+            let check = pending_results.first().map_or("", |pending| &pending.check);
             // They may be older than the mask.
             let rows = samples.iter_mut().flat_map(|sample| [&mut sample.finding.source, &mut sample.finding.target]);
             for json in rows.flatten().filter_map(|row| row.json.as_mut()) {
@@ -69,7 +71,7 @@ async fn answer(service: Arc<Service>, as_sent: Window, questions: Vec<Question>
 }
 
 fn state(record: &Option<WindowRecord>) -> State {
-    record.as_ref().map_or(State::Open, |record| record.standing.state)
+    record.as_ref().map_or(State::Open, |record| record.status.state)
 }
 
 fn texts<T: ToString>(values: impl IntoIterator<Item = Option<T>>) -> ArrayRef {
@@ -99,30 +101,30 @@ fn result_row(
     let samples = ListArray::try_new(item, OffsetBuffer::from_lengths([samples.len()]), structs, None)?;
 
     let has_differences = |record: &Option<WindowRecord>| {
-        record.as_ref().and_then(|record| record.current_look()).is_some_and(|look| !look.agrees())
+        record.as_ref().and_then(|record| record.current_result()).is_some_and(|result| !result.agrees())
     };
     let worst = records
         .iter()
         .min_by_key(|record| (WORST_FIRST.iter().position(|worst| *worst == state(record)), !has_differences(record)));
     let record = worst.and_then(Option::as_ref);
-    let standing = record.map(|record| &record.standing);
-    let looks = || records.iter().flatten().filter_map(|record| record.standing.look.as_ref());
-    let sum = |count: fn(&Look) -> u64| looks().map(count).reduce(u64::saturating_add).map(u64::cast_signed);
+    let status = record.map(|record| &record.status);
+    let results = || records.iter().flatten().filter_map(|record| record.status.result.as_ref());
+    let sum = |count: fn(&RunResult) -> u64| results().map(count).reduce(u64::saturating_add).map(u64::cast_signed);
     let time =
         |micros: i64| Arc::new(TimestampMicrosecondArray::from_value(micros, 1).with_timezone("UTC")) as ArrayRef;
     let integer = |value: Option<i64>| Arc::new(Int64Array::from(vec![value])) as ArrayRef;
-    let reason = standing.map_or(Some("the window has not begun"), |standing| standing.reason.as_deref());
+    let reason = status.map_or(Some("the window has not begun"), |status| status.reason.as_deref());
     Ok(RecordBatch::try_from_iter_with_nullable([
         ("check_name", texts([Some(check)]), false),
         ("window_start", time(window.start.0), false),
         ("window_end", time(window.end.0), false),
-        ("state", texts([Some(standing.map_or(State::Open, |standing| standing.state))]), false),
+        ("state", texts([Some(status.map_or(State::Open, |status| status.state))]), false),
         ("reason", texts([reason]), true),
-        ("rule_version", texts([standing.and_then(|standing| standing.rule_version.as_ref())]), true),
+        ("rule_version", texts([status.and_then(|status| status.rule_version.as_ref())]), true),
         ("run_id", integer(record.and_then(WindowRecord::run_id)), true),
-        ("source_rows", integer(sum(|look| look.comparison.source_rows)), true),
-        ("target_rows", integer(sum(|look| look.comparison.target_rows)), true),
-        ("difference_count", integer(sum(|look| look.blocking)), true),
+        ("source_rows", integer(sum(|result| result.comparison.source_rows)), true),
+        ("target_rows", integer(sum(|result| result.comparison.target_rows)), true),
+        ("difference_count", integer(sum(|result| result.blocking)), true),
         ("samples", Arc::new(samples), false),
     ])?)
 }

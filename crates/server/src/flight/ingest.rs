@@ -51,11 +51,13 @@ async fn put_signals(service: Arc<Service>, path: &str, batch: RecordBatch) -> R
 type Checked = (Incoming, (u64, OwnedSemaphorePermit));
 
 fn put_failures(service: Arc<Service>, mut batches: Batches) -> impl Stream<Item = Result<PutAck>> {
-    let (clock, room, (sender, receiver)) =
-        (service.clone(), Arc::new(Semaphore::new(BYTES_AHEAD)), mpsc::channel::<Checked>(BATCHES_AHEAD));
+    let clock = service.clone();
+    let room = Arc::new(Semaphore::new(BYTES_AHEAD));
+    let (sender, receiver) = mpsc::channel::<Checked>(BATCHES_AHEAD);
     let checking = SpawnedTask::spawn(async move {
         while let Some(batch) = batches.try_next().await? {
-            let (rows, now) = (batch.num_rows() as u64, clock.now());
+            let rows = batch.num_rows() as u64;
+            let now = clock.now();
             let incoming = spawn_blocking(move || Ok::<_, Error>(Incoming::new(row_failures(&batch, now)?)?)).await??;
             let Ok(share) = room.clone().acquire_many_owned(incoming.bytes().min(BYTES_AHEAD) as u32).await else {
                 break;
@@ -128,9 +130,12 @@ fn at(integers: &Int64Array, row: usize) -> Option<i64> {
 pub fn closes(batch: &RecordBatch) -> Result<Vec<(String, Close)>> {
     let columns =
         Columns::new(batch, &["check_name", "window_start", "window_end", "watermark", "row_count", "offsets"])?;
-    let (checks, starts, ends) = (columns.check_name()?, columns.time("window_start")?, columns.time("window_end")?);
-    let (watermarks, counts, offsets) =
-        (columns.watermark("watermark")?, columns.count("row_count")?, columns.text("offsets", Optional)?);
+    let checks = columns.check_name()?;
+    let starts = columns.time("window_start")?;
+    let ends = columns.time("window_end")?;
+    let watermarks = columns.watermark("watermark")?;
+    let counts = columns.count("row_count")?;
+    let offsets = columns.text("offsets", Optional)?;
     let close = |row: usize| {
         let window = Window { start: starts[row], end: ends[row] };
         if window.start >= window.end {
@@ -153,10 +158,12 @@ fn progress(batch: &RecordBatch, now: WallTime) -> Result<Vec<(String, Progress)
         batch,
         &["check_name", "source_partition", "observed_at", "source_offset", "backlog", "watermark"],
     )?;
-    let (checks, partitions, times) =
-        (columns.check_name()?, columns.id("source_partition")?, columns.time("observed_at")?);
-    let (offsets, backlogs, watermarks) =
-        (columns.integer("source_offset")?, columns.count("backlog")?, columns.optional_time("watermark")?);
+    let checks = columns.check_name()?;
+    let partitions = columns.id("source_partition")?;
+    let times = columns.time("observed_at")?;
+    let offsets = columns.integer("source_offset")?;
+    let backlogs = columns.count("backlog")?;
+    let watermarks = columns.optional_time("watermark")?;
     let report = |row: usize| Progress {
         source_partition: partitions.value(row).to_owned(),
         observed_at: times[row].on_the_clock(),

@@ -212,12 +212,14 @@ impl FlightService for Flight {
     }
 
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
-        let (caller, (id, command)) = (self.caller(&request)?, cancel::open(&request.get_ref().ticket));
+        let caller = self.caller(&request)?;
+        let (id, command) = cancel::open(&request.get_ref().ticket);
         encode(cancel::unless_cancelled(&self.service, id, sql::get(&self.service, &caller, &command)).await?)
     }
 
     async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
-        let (caller, headers) = (self.caller(&request)?, request.metadata().as_ref().clone());
+        let caller = self.caller(&request)?;
+        let headers = request.metadata().as_ref().clone();
         let (descriptor, batches) = decode(request.into_inner()).await?;
         if !descriptor.cmd.is_empty() {
             caller.need(Right::Gate, "SQL")?;

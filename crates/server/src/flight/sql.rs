@@ -150,7 +150,8 @@ pub async fn bind(descriptor: &[u8], mut batches: Batches) -> Result<Vec<u8>> {
             "tieout's SQL is read-only; send rows by DoPut to `failures`, `closes` or `progress`".into(),
         ));
     };
-    let (mut handle, mut rows) = (handle(&prepared.prepared_statement_handle)?, 0);
+    let mut handle = handle(&prepared.prepared_statement_handle)?;
+    let mut rows = 0;
     while let Some(batch) = batches.try_next().await? {
         rows += batch.num_rows();
         if rows > 1 {

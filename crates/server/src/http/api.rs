@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tieout_core::EventTime;
 use tieout_engine::quote;
-use tieout_ledger::Glance;
+use tieout_ledger::WindowSummary;
 
 use super::MAX_BODY_BYTES;
 use crate::access::{Caller, Right};
@@ -46,7 +46,8 @@ fn time(text: &str) -> Result<EventTime> {
 
 /// The first rows, and whether there are more.
 async fn first_rows(Rows { mut batches, .. }: Rows) -> Result<(Vec<Value>, bool)> {
-    let (mut rows, mut bytes) = (Vec::new(), 0);
+    let mut rows = Vec::new();
+    let mut bytes = 0;
     while let Some(batch) = batches.try_next().await? {
         let room = if bytes < MAX_BYTES { MAX_ROWS - rows.len() } else { 0 };
         rows.extend(query::json_rows(&batch.slice(0, room.min(batch.num_rows())))?);
@@ -98,10 +99,12 @@ pub async fn checks(
     if count > MAX_WINDOWS {
         return Err(Error::Invalid(format!("`windows` may be at most {MAX_WINDOWS}")));
     }
-    let (config, mut warnings) = (service.config(), service.warnings().await?);
+    let config = service.config();
+    let mut warnings = service.warnings().await?;
     let (delivery, _) = select(&service, &caller, "SELECT * FROM delivery").await?;
     let checks = service.read(move |view| {
-        let (incidents, mut checks) = (view.open_incidents()?, Vec::new());
+        let incidents = view.open_incidents()?;
+        let mut checks = Vec::new();
         for name in view.check_names()? {
             let check = config.checks.get(&name);
             let mut entry = json!({
@@ -109,11 +112,11 @@ pub async fn checks(
                 "owner": check.and_then(|check| check.policy.owner.as_ref()),
                 "mode": check.map(|check| check.policy.mode),
                 "configured": check.is_some(),
-                "window_seconds": check.map(|check| check.rule.window.to_duration().as_secs()),
+                "window_seconds": check.map(|check| check.rule.window.to_std().as_secs()),
                 "rule_version": check.map(|check| check.rule.version()),
                 "warnings": warnings.remove(&name).unwrap_or_default(),
                 "open_incidents": incidents.iter().filter(|incident| incident.check == name).count(),
-                "windows": view.latest_windows(&name, count)?.iter().map(glance).collect::<Vec<_>>(),
+                "windows": view.latest_windows(&name, count)?.iter().map(summary).collect::<Vec<_>>(),
             });
             let figures = delivery.iter().find(|row| row["check_name"] == *name).and_then(Value::as_object);
             figures.into_iter().flatten().for_each(|(column, value)| entry[column] = value.clone());
@@ -121,19 +124,20 @@ pub async fn checks(
         }
         Ok(checks)
     });
-    let (checks, error) = (checks.await?, service.config_error.lock().clone());
+    let checks = checks.await?;
+    let error = service.config_error.lock().clone();
     Ok(Json(
         json!({ "now": service.now().to_string(), "configuration_error": error, "warnings": service.troubles(), "checks": checks }),
     ))
 }
 
-fn glance(glance: &Glance) -> Value {
+fn summary(summary: &WindowSummary) -> Value {
     json!({
-        "window_start": glance.window.start.to_string(),
-        "window_end": glance.window.end.to_string(),
-        "state": glance.state,
-        "deadline_missed": glance.deadline_missed,
-        "difference_count": glance.difference_count,
+        "window_start": summary.window.start.to_string(),
+        "window_end": summary.window.end.to_string(),
+        "state": summary.state,
+        "deadline_missed": summary.deadline_missed,
+        "difference_count": summary.difference_count,
     })
 }
 
@@ -144,7 +148,8 @@ async fn find_window(
     (check, start): &(String, String),
 ) -> Result<(Value, String)> {
     caller.need(Right::Read, "a window")?;
-    let (check, start) = (quote(check), quote(&time(start)?.to_string()));
+    let check = quote(check);
+    let start = quote(&time(start)?.to_string());
     let this = format!("check_name = {check} AND window_start = {start}");
     let window = select(service, caller, &format!("SELECT * FROM windows WHERE {this}")).await?.0.pop();
     let window = window.ok_or(Error::NotFound(format!("{check} has no window that starts at {start}")))?;
@@ -244,7 +249,8 @@ pub struct RecheckBody {
 
 pub async fn recheck(State(service): Shared, caller: Caller, body: Posted<RecheckBody>) -> Result<Json<WindowResult>> {
     let RecheckBody { check_name, window_start, rule_version, reason, requested_by } = posted(body)?;
-    let (window_start, requested_by) = (time(&window_start)?.0, requested_by.unwrap_or_default());
+    let window_start = time(&window_start)?.0;
+    let requested_by = requested_by.unwrap_or_default();
     service
         .recheck(&caller, RecheckRequest { check_name, window_start, rule_version, reason, requested_by })
         .await

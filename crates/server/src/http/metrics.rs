@@ -10,14 +10,13 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use prometheus::proto::{Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType};
 use prometheus::{TEXT_FORMAT, TextEncoder};
-use tieout_core::Span;
+use tieout_core::Duration;
 use tieout_core::config::Check;
 use tieout_core::lifecycle::State as WindowState;
 use tieout_ledger::{Totals, View};
 
 use crate::access::{Caller, Right};
-use crate::query::MAX_QUERIES;
-use crate::service::Service;
+use crate::service::{MAX_QUERIES, Service};
 use crate::{Error, Result};
 
 /// None has more than three significant digits, as the ledger counts lateness in such steps.
@@ -51,7 +50,8 @@ impl Families {
     }
 
     fn counter(&mut self, name: &'static str, help: &str, labels: Labels<'_>, value: u64) {
-        let (mut counter, mut metric) = (Counter::default(), Metric::default());
+        let mut counter = Counter::default();
+        let mut metric = Metric::default();
         counter.set_value(value as f64);
         metric.set_counter(counter);
         self.add((name, help), MetricType::COUNTER, labels, metric);
@@ -69,11 +69,13 @@ pub async fn export(State(service): State<Arc<Service>>, headers: HeaderMap) -> 
     }
     let reading = service.clone();
     let families = service.read(move |view| {
-        let (mut families, failures, incidents) =
-            (Families::default(), reading.failures.counts()?, view.open_incidents()?);
+        let mut families = Families::default();
+        let failures = reading.failures.counts()?;
+        let incidents = view.open_incidents()?;
         of_service(&mut families, &reading, view)?;
         for (name, check) in &config.checks {
-            let (labels, failures) = (&[("check", name.as_str())], failures.get(name).copied().unwrap_or_default());
+            let labels = &[("check", name.as_str())];
+            let failures = failures.get(name).copied().unwrap_or_default();
             let open = incidents.iter().filter(|incident| incident.check == *name).count();
             families.gauge("open_incidents", "Incidents that are open.", labels, open as f64);
             families.counter("row_failures_total", "Row failures that the job reported.", labels, failures);
@@ -88,8 +90,10 @@ pub async fn export(State(service): State<Arc<Service>>, headers: HeaderMap) -> 
 
 fn of_service(families: &mut Families, service: &Service, view: View<'_>) -> Result<()> {
     let [free, size] = tieout_ledger::disk_space(&service.data)?;
-    let (is_valid, ticked_at) = (service.config_error.lock().is_none(), *service.ticked_at.lock());
-    let (damaged, offset) = (service.damage.lock().len(), seconds(service.clock().offset().0));
+    let is_valid = service.config_error.lock().is_none();
+    let ticked_at = *service.ticked_at.lock();
+    let damaged = service.damage.lock().len();
+    let offset = seconds(service.clock().offset().0);
     let queries = MAX_QUERIES - service.query_slots.available_permits();
     families.gauge("build_info", "The version of tieout.", &[("version", env!("CARGO_PKG_VERSION"))], 1.0);
     for (name, help, value) in [
@@ -112,7 +116,9 @@ fn of_service(families: &mut Families, service: &Service, view: View<'_>) -> Res
 }
 
 fn of_check(families: &mut Families, name: &str, Check { rule, policy }: &Check, view: View<'_>) -> Result<()> {
-    let (check, performance, version) = (("check", name), view.performance(name)?, rule.version().0);
+    let check = ("check", name);
+    let performance = view.performance(name)?;
+    let version = rule.version().0;
     let owner = policy.owner.as_deref().unwrap_or_default();
     let about = [check, ("mode", policy.mode.as_str()), ("owner", owner), ("rule_version", &version)];
     families.gauge("check_info", "The mode, owner and rule version of a check.", &about, 1.0);
@@ -120,7 +126,8 @@ fn of_check(families: &mut Families, name: &str, Check { rule, policy }: &Check,
         let count = performance.windows_by_state.iter().find(|(held, _)| held == state).map_or(0, |(_, count)| *count);
         families.gauge("windows", "Windows within retention, by state.", &[check, ("state", state)], count as f64);
     }
-    let (on_time, phantoms) = (performance.on_time_rate.unwrap_or(f64::NAN), performance.phantom_rate.unwrap_or(0.0));
+    let on_time = performance.on_time_rate.unwrap_or(f64::NAN);
+    let phantoms = performance.phantom_rate.unwrap_or(0.0);
     let p99 = performance.suggested_wait_seconds.unwrap_or(0.0);
     for (name, help, value) in [
         ("on_time_rate", "Windows passed by their deadline, over windows due, within retention.", on_time),
@@ -140,8 +147,9 @@ fn of_check(families: &mut Families, name: &str, Check { rule, policy }: &Check,
 
 fn of_totals(families: &mut Families, name: &str, totals: &Totals) {
     let check = ("check", name);
-    let up_to = |limit: Span| totals.phantoms.iter().filter(|(step, _)| *step <= limit).map(|(_, count)| count).sum();
-    let phantoms = up_to(Span(i64::MAX));
+    let up_to =
+        |limit: Duration| totals.phantoms.iter().filter(|(step, _)| *step <= limit).map(|(_, count)| count).sum();
+    let phantoms = up_to(Duration(i64::MAX));
     for (name, help, value) in [
         ("windows_due_total", "Windows whose deadline has come.", totals.windows_due),
         ("deadline_missed_total", "Windows that had not passed by their deadline.", totals.deadlines_missed),
@@ -161,10 +169,11 @@ fn of_totals(families: &mut Families, name: &str, totals: &Totals) {
     let bucket = |limit: i64| {
         let mut bucket = Bucket::default();
         bucket.set_upper_bound(limit as f64);
-        bucket.set_cumulative_count(up_to(Span::seconds(limit)));
+        bucket.set_cumulative_count(up_to(Duration::seconds(limit)));
         bucket
     };
-    let (mut histogram, mut metric) = (Histogram::default(), Metric::default());
+    let mut histogram = Histogram::default();
+    let mut metric = Metric::default();
     histogram.set_bucket(LATENESS_SECONDS.map(bucket).into());
     histogram.set_sample_count(phantoms);
     histogram.set_sample_sum(totals.lateness_seconds);

@@ -3,9 +3,9 @@
 mod bounds;
 mod failures;
 mod gated;
+mod ledger_rows;
 mod parameters;
 mod run_rows;
-mod stored_masks;
 mod tables;
 mod text;
 
@@ -20,6 +20,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{DataFrame, SQLOptions, SessionContext};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
+use tieout_ledger::tables::TABLES;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
@@ -28,10 +29,9 @@ pub use self::parameters::{Statement, literal};
 pub use self::tables::schemas;
 pub use self::text::{csv_header, csv_rows, json_rows, text_rows};
 use crate::access::{Caller, Right};
-use crate::service::Service;
+use crate::service::{MAX_QUERIES, Service};
 use crate::{Error, Result};
 
-pub const MAX_QUERIES: usize = 8;
 const MAX_WAIT: Duration = Duration::from_secs(30);
 const MAX_PLANNING_TIME: Duration = Duration::from_secs(120);
 const MAX_TIME: Duration = Duration::from_secs(600);
@@ -61,8 +61,7 @@ fn session(service: &Arc<Service>, caller: &Caller) -> Result<SessionContext> {
 pub fn right_to(table: &str) -> Right {
     match table {
         gated::NAME => Right::Gate,
-        failures::RAW => Right::RawPayloads,
-        _ => Right::Read,
+        _ => TABLES.iter().find(|known| known.name == table).map_or(Right::Read, tables::right_to_read),
     }
 }
 
@@ -78,7 +77,8 @@ fn check_tables(session: &SessionContext, sql: &str, caller: &Caller) -> Result<
 
 async fn plan(service: &Arc<Service>, sql: String, caller: &Caller) -> Result<DataFrame> {
     Statement::parse(&sql)?;
-    let (session, caller) = (session(service, caller)?, caller.clone());
+    let session = session(service, caller)?;
+    let caller = caller.clone();
     let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     let planning = {
         let _threads = service.queries.threads.enter();
@@ -106,7 +106,8 @@ pub async fn run(service: &Arc<Service>, sql: String, caller: &Caller) -> Result
     let frame = plan(service, sql, caller).await?;
     let schema = plain_schema(frame.schema().as_arrow());
     let (sender, receiver) = mpsc::channel(2);
-    let (output, plain) = (sender.clone(), schema.clone());
+    let output = sender.clone();
+    let plain = schema.clone();
     let produce = async move {
         let mut batches = frame.execute_stream().await?;
         while let Some(batch) = batches.try_next().await? {

@@ -38,7 +38,9 @@ impl<'a> Statement<'a> {
             )));
         }
         // The tokenizer counts lines and characters.
-        let (mut characters, mut line, mut column) = (sql.char_indices(), 1, 1);
+        let mut characters = sql.char_indices();
+        let mut line = 1;
+        let mut column = 1;
         let mut placeholders = Vec::new();
         for token in &tokens {
             let Token::Placeholder(name) = &token.token else { continue };
@@ -67,7 +69,8 @@ impl<'a> Statement<'a> {
     }
 
     pub fn bind(&self, literals: &[String]) -> Result<String> {
-        let (wanted, given) = (self.parameter_count(), literals.len());
+        let wanted = self.parameter_count();
+        let given = literals.len();
         if wanted != given {
             return Err(Error::Invalid(format!("the statement takes {wanted} parameters, and was given {given}")));
         }
@@ -83,7 +86,8 @@ impl<'a> Statement<'a> {
 
     /// `value` gives the SQL for a parameter, by its index from 0.
     pub fn with(&self, value: impl Fn(usize) -> String) -> String {
-        let (mut bound, mut from) = (String::new(), 0);
+        let mut bound = String::new();
+        let mut from = 0;
         for (place, index) in &self.placeholders {
             bound += &format!("{} {} ", &self.sql[from..place.start], value(*index));
             from = place.end;

@@ -8,21 +8,25 @@ use datafusion::common::ScalarValue;
 use datafusion::prelude::{Expr, SessionContext};
 use tieout_core::SideName;
 use tieout_engine::Table;
+use tieout_runner::kept_run;
 
+use crate::Error;
 use crate::service::Service;
-use crate::{Error, versions};
 
-struct RunRows(Arc<Service>, SideName);
+struct RunRows {
+    service: Arc<Service>,
+    side: SideName,
+}
 
 pub fn register(session: &SessionContext, service: &Arc<Service>) {
-    for side in SideName::ALL {
-        session.register_udtf(&format!("{side}_rows"), Arc::new(RunRows(service.clone(), *side)));
+    for side in SideName::BOTH {
+        session.register_udtf(&format!("{side}_rows"), Arc::new(RunRows { service: service.clone(), side }));
     }
 }
 
 impl fmt::Debug for RunRows {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}_rows", self.1)
+        write!(f, "{}_rows", self.side)
     }
 }
 
@@ -35,8 +39,9 @@ impl TableFunctionImpl for RunRows {
         };
         let run_id = run_id.ok_or(Error::Invalid(format!("{self:?} takes one run id, such as {self:?}(17)")))?;
         Ok(super::wait(async {
-            let (run, rule) = versions::kept_run(&self.0, run_id).await?;
-            versions::shown_rows(&self.0, &run, &rule, self.1, true).await
+            let service = &self.service;
+            let (run, rule) = service.read(move |view| Ok(kept_run(&view, run_id)?)).await?;
+            Ok(service.runner(&service.queries).shown_rows(&service.saved, &run, &rule, self.side, true).await?.table)
         })?)
     }
 }

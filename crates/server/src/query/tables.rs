@@ -14,50 +14,44 @@ use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::prelude::{Expr, SessionContext};
 use futures::StreamExt;
 use tieout_connectors::streamed_table;
-use tieout_ledger::tables::{Filter, Literal, Relation, TABLES, Table};
+use tieout_ledger::tables::{Filter, Literal, Relation, Source, TABLES, Table};
 
-use super::failures::{self, Payloads};
-use super::stored_masks;
+use super::{failures, ledger_rows};
 use crate::access::{Caller, Right};
 use crate::service::Service;
 
+pub fn right_to_read(table: &Table) -> Right {
+    if table.is_unmasked() { Right::RawPayloads } else { Right::Read }
+}
+
+fn readable_by(caller: &Caller) -> impl Iterator<Item = &'static Table> {
+    TABLES.iter().filter(|table| caller.may(right_to_read(table)))
+}
+
 /// The tables that `caller` may read.
 pub fn schemas(caller: &Caller) -> Vec<(&'static str, SchemaRef)> {
-    let public =
-        TABLES.iter().map(|table| (table.name, table.schema())).chain([(failures::MASKED, failures::schema())]);
-    let raw = caller.may(Right::RawPayloads).then(|| (failures::RAW, failures::raw_schema()));
-    public.filter(|_| caller.may(Right::Read)).chain(raw).collect()
+    readable_by(caller).map(|table| (table.name, table.schema())).collect()
 }
 
 pub fn register(session: &SessionContext, service: &Arc<Service>, caller: &Caller) -> Result<()> {
-    for (name, schema) in schemas(caller) {
-        let source = match TABLES.iter().find(|table| table.name == name) {
-            Some(table) => Source::Ledger(table),
-            None if name == failures::RAW => Source::Failures(Payloads::Raw),
-            None if caller.may(Right::Act) => Source::Failures(Payloads::Masked),
-            None => Source::Failures(Payloads::MaskedAndParsed),
-        };
-        session.register_table(name, Arc::new(Stored { service: service.clone(), name, source, schema }))?;
+    for table in readable_by(caller) {
+        let stored =
+            Stored { service: service.clone(), table, schema: table.schema(), is_for_admin: caller.may(Right::Act) };
+        session.register_table(table.name, Arc::new(stored))?;
     }
     Ok(())
 }
 
-#[derive(Clone, Copy)]
-enum Source {
-    Ledger(&'static Table),
-    Failures(Payloads),
-}
-
 struct Stored {
     service: Arc<Service>,
-    name: &'static str,
-    source: Source,
+    table: &'static Table,
     schema: SchemaRef,
+    is_for_admin: bool,
 }
 
 impl fmt::Debug for Stored {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name)
+        f.write_str(self.table.name)
     }
 }
 
@@ -76,8 +70,11 @@ impl Stored {
             ScalarValue::Int64(number) | ScalarValue::TimestampMicrosecond(number, _) => Literal::Integer((*number)?),
             text => Literal::Text(text.try_as_str()??.to_owned()),
         };
-        let indexed = if let Source::Ledger(table) = self.source { table.indexed } else { &["check_name"] };
-        indexed.contains(&column.name.as_str()).then(|| Filter { column: column.name.clone(), relation, value })
+        self.table.indexed.contains(&column.name.as_str()).then(|| Filter {
+            column: column.name.clone(),
+            relation,
+            value,
+        })
     }
 }
 
@@ -104,17 +101,21 @@ impl TableProvider for Stored {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let projection = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         let filters: Vec<_> = filters.iter().filter_map(|filter| self.filter(filter)).collect();
-        let (service, source, schema) =
-            (self.service.clone(), self.source, Arc::new(self.schema.project(&projection)?));
+        let service = self.service.clone();
+        let table = self.table;
+        let is_for_admin = self.is_for_admin;
+        let schema = Arc::new(self.schema.project(&projection)?);
         let rows = streamed_table(schema.clone(), move || {
             let mut batches = RecordBatchReceiverStreamBuilder::new(schema.clone(), 2);
-            let (sender, service, projection, filters) =
-                (batches.tx(), service.clone(), projection.clone(), filters.clone());
+            let sender = batches.tx();
+            let service = service.clone();
+            let projection = projection.clone();
+            let filters = filters.clone();
             let send = move |batch| sender.blocking_send(Ok(batch)).is_ok();
             batches.spawn_blocking(move || {
-                Ok(match source {
-                    Source::Ledger(table) => stored_masks::scan(&service, table, &projection, &filters, send),
-                    Source::Failures(payloads) => failures::scan(&service, payloads, &projection, &filters, send),
+                Ok(match table.source {
+                    Source::Ledger(_) => ledger_rows::scan(&service, table, &projection, &filters, send),
+                    Source::Failures => failures::scan(&service, table, is_for_admin, &projection, &filters, send),
                 }?)
             });
             batches.build().boxed()

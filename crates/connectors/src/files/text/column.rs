@@ -6,9 +6,9 @@ use arrow::array::{
     Array, ArrayRef, BooleanArray, Date32Array, Decimal128Array, Int64Array, NullArray, StringArray, make_array,
 };
 use arrow::datatypes::{DataType, Date32Type, Field, TimeUnit};
-use tieout_core::config::{DateOrder, DecimalMark, Spelling};
 
 use super::{Value, number, time};
+use crate::files::locale::{DateOrder, DecimalMark, Locale};
 
 const MARKS: [DecimalMark; 2] = [DecimalMark::Point, DecimalMark::Comma];
 const ORDERS: [DateOrder; 2] = [DateOrder::DayFirst, DateOrder::MonthFirst];
@@ -171,12 +171,12 @@ impl Survey {
         }
     }
 
-    pub fn conclude(&self, spelling: Spelling, delimiter: u8) -> Reading {
+    pub fn conclude(&self, locale: Locale, delimiter: u8) -> Reading {
         match (self.has_values, self.has_quoted_empty) {
             (false, false) => Reading::Null,
             (true, _) if self.is_boolean => Reading::Boolean,
-            (true, _) if let Some(number) = self.number(spelling.decimal_mark, delimiter) => number,
-            (true, _) if let Some(time) = self.time(spelling.date_order) => time,
+            (true, _) if let Some(number) = self.number(locale.decimal_mark, delimiter) => number,
+            (true, _) if let Some(time) = self.time(locale.date_order) => time,
             _ => Reading::Text { is_json: self.has_nested, not_a_number: self.not_a_number.clone() },
         }
     }

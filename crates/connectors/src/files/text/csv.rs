@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 
 use super::decode::{Fault, Lines, MAX_ROW_BYTES};
-use super::{Habits, Rows, Value};
+use super::{CsvDialect, Rows, Value};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 /// The delimiter and the header are found in this many lines.
@@ -97,8 +97,9 @@ fn sniff(sample: &VecDeque<String>, delimiters: &[u8]) -> (u8, usize) {
     }
 }
 
-pub fn read(lines: &mut Lines, rows: &mut dyn Rows) -> Result<Habits, Fault> {
-    let (mut sample, mut line) = (VecDeque::new(), String::new());
+pub fn read(lines: &mut Lines, rows: &mut dyn Rows) -> Result<CsvDialect, Fault> {
+    let mut sample = VecDeque::new();
+    let mut line = String::new();
     while sample.len() < SAMPLE_LINES && lines.next(&mut line)? {
         sample.push_back(std::mem::take(&mut line));
     }
@@ -109,7 +110,7 @@ pub fn read(lines: &mut Lines, rows: &mut dyn Rows) -> Result<Habits, Fault> {
     });
     let mut number = u64::from(stated.is_some() && sample.pop_front().is_some());
     let (delimiter, width) = sniff(&sample, stated.as_ref().map_or(&DELIMITERS, |stated| stated.as_slice()));
-    let mut habits = Habits { delimiter, quotes_everything: true };
+    let mut dialect = CsvDialect { delimiter, quotes_everything: true };
 
     let mut record = Record::default();
     let mut columns: Option<Vec<usize>> = None;
@@ -132,7 +133,7 @@ pub fn read(lines: &mut Lines, rows: &mut dyn Rows) -> Result<Habits, Fault> {
         if record.is_blank() || columns.is_none() && (found < width || width > 2 && record.filled() == 1) {
             continue;
         }
-        habits.quotes_everything &= record.fields().all(|(_, is_quoted)| is_quoted);
+        dialect.quotes_everything &= record.fields().all(|(_, is_quoted)| is_quoted);
         let Some(columns) = &columns else {
             columns = Some(header(&record, rows).map_err(fault)?);
             continue;
@@ -149,7 +150,7 @@ pub fn read(lines: &mut Lines, rows: &mut dyn Rows) -> Result<Habits, Fault> {
             }
         }
         if !rows.end_row().map_err(fault)? {
-            return Ok(habits);
+            return Ok(dialect);
         }
     }
     match columns {
@@ -157,7 +158,7 @@ pub fn read(lines: &mut Lines, rows: &mut dyn Rows) -> Result<Habits, Fault> {
             Err(Fault::Line(number, "the file ends inside a quoted field; it may be cut short".into()))
         }
         None => Err(Fault::File("it has no header row; it is empty, or cut short".into())),
-        Some(_) => Ok(habits),
+        Some(_) => Ok(dialect),
     }
 }
 

@@ -3,9 +3,9 @@
 use serde_json::Value as Json;
 
 use super::decode::{Fault, Lines};
-use super::{Habits, Rows, Value};
+use super::{CsvDialect, Rows, Value};
 
-pub fn read(lines: &mut Lines, rows: &mut dyn Rows) -> Result<Habits, Fault> {
+pub fn read(lines: &mut Lines, rows: &mut dyn Rows) -> Result<CsvDialect, Fault> {
     let mut line = String::new();
     while lines.next(&mut line)? {
         if line.trim().is_empty() {
@@ -36,5 +36,5 @@ pub fn read(lines: &mut Lines, rows: &mut dyn Rows) -> Result<Habits, Fault> {
             break;
         }
     }
-    Ok(Habits { delimiter: b',', quotes_everything: false })
+    Ok(CsvDialect { delimiter: b',', quotes_everything: false })
 }

@@ -21,11 +21,11 @@ use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::prelude::Expr;
 use futures::StreamExt;
-use tieout_core::config::Spelling;
 
 use self::column::{Reading, Survey};
 use self::decode::{Encoding, Fault};
 use super::{DataFile, partition_names};
+use crate::files::locale::Locale;
 use crate::stream::Partition;
 use crate::{Error, Result, Table};
 
@@ -56,14 +56,14 @@ trait Rows {
 
 /// What the first pass learned about one file.
 #[derive(Clone, Copy, Debug, Default)]
-struct Habits {
+struct CsvDialect {
     /// A comma, for JSON Lines.
     delimiter: u8,
     /// Every field is quoted, so `""` is the only way that it has to write NULL.
     quotes_everything: bool,
 }
 
-fn read(file: &DataFile, encoding: Encoding, rows: &mut dyn Rows) -> Result<Habits, Fault> {
+fn read(file: &DataFile, encoding: Encoding, rows: &mut dyn Rows) -> Result<CsvDialect, Fault> {
     let mut lines = decode::Lines::open(file, encoding)?;
     let is_json = file.has_extension(&["jsonl", "ndjson", "json"])
         || !file.has_extension(&["csv", "tsv"]) && lines.starts_with('{')?;
@@ -105,22 +105,24 @@ impl Rows for Surveyor {
     }
 }
 
-/// In a table that `has_typed_items`, as DynamoDB's do, a string is never a number, and a column that no row has is NULL.
-pub fn table(files: Vec<DataFile>, spelling: Spelling, has_typed_items: bool) -> Result<Table> {
+/// In a table that `has_typed_items`, a string is never a number, and a column that no row has is NULL.
+pub fn table(files: Vec<DataFile>, locale: Locale, has_typed_items: bool) -> Result<Table> {
     let mut surveyor = Surveyor { has_typed_items, ..Surveyor::default() };
     let mut surveyed = Vec::new();
     for file in &files {
-        let (before, mut encoding) = (surveyor.clone(), Encoding::Unicode);
+        let before = surveyor.clone();
+        let mut encoding = Encoding::Unicode;
         let mut outcome = read(file, encoding, &mut surveyor);
         if matches!(outcome, Err(Fault::NotUtf8)) {
-            (surveyor, encoding) = (before, Encoding::Windows1252);
+            surveyor = before;
+            encoding = Encoding::Windows1252;
             outcome = read(file, encoding, &mut surveyor);
         }
         surveyed.push((file.clone(), encoding, outcome.map_err(Error::about(&file.path))?));
     }
     let delimiter =
-        surveyed.iter().map(|(.., habits)| habits.delimiter).find(|delimiter| *delimiter != b',').unwrap_or(b',');
-    let mut readings: Vec<_> = surveyor.columns.iter().map(|survey| survey.conclude(spelling, delimiter)).collect();
+        surveyed.iter().map(|(.., dialect)| dialect.delimiter).find(|delimiter| *delimiter != b',').unwrap_or(b',');
+    let mut readings: Vec<_> = surveyor.columns.iter().map(|survey| survey.conclude(locale, delimiter)).collect();
     let mut fields: Vec<_> = surveyor.names.iter().zip(&readings).map(|(name, reading)| reading.field(name)).collect();
     if fields.is_empty() || has_typed_items {
         fields.push(Field::new("_no_columns", DataType::Null, true));
@@ -143,10 +145,22 @@ struct Layout {
     positions: HashMap<String, usize>,
 }
 
+impl Layout {
+    fn check_unambiguous(&self, projection: &[usize]) -> Result<()> {
+        for column in projection {
+            if let Reading::Ambiguous(_, why) = &self.readings[*column] {
+                let name = self.schema.field(*column).name();
+                return Err(Error::new(format!("column `{name}`: {why}")).in_column(name));
+            }
+        }
+        Ok(())
+    }
+}
+
 #[derive(Debug)]
 struct TextTable {
     layout: Arc<Layout>,
-    files: Vec<(DataFile, Encoding, Habits)>,
+    files: Vec<(DataFile, Encoding, CsvDialect)>,
 }
 
 #[async_trait]
@@ -168,17 +182,22 @@ impl TableProvider for TextTable {
     ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
         let projection = projection.cloned().unwrap_or_else(|| (0..self.layout.readings.len()).collect());
         let schema = Arc::new(self.layout.schema.project(&projection)?);
-        let partition = |files: &[(DataFile, Encoding, Habits)]| {
-            let (files, layout, projection, output) =
-                (files.to_vec(), self.layout.clone(), projection.clone(), schema.clone());
+        let partition = |files: &[(DataFile, Encoding, CsvDialect)]| {
+            let files = files.to_vec();
+            let layout = self.layout.clone();
+            let projection = projection.clone();
+            let output = schema.clone();
             let start = move || {
                 let mut batches = RecordBatchReceiverStreamBuilder::new(output.clone(), 2);
-                let (sender, files, layout, projection) =
-                    (batches.tx(), files.clone(), layout.clone(), projection.clone());
+                let sender = batches.tx();
+                let files = files.clone();
+                let layout = layout.clone();
+                let projection = projection.clone();
                 batches.spawn_blocking(move || {
-                    for (file, encoding, habits) in files.iter().take_while(|_| !sender.is_closed()) {
+                    for (file, encoding, dialect) in files.iter().take_while(|_| !sender.is_closed()) {
+                        layout.check_unambiguous(&projection).map_err(|error| error.within(file.path.display()))?;
                         let send = &mut |batch| sender.blocking_send(Ok(batch)).is_ok();
-                        let mut batcher = Batcher::new(&layout, &projection, file, *habits, send);
+                        let mut batcher = Batcher::new(&layout, &projection, file, *dialect, send);
                         read(file, *encoding, &mut batcher).map_err(Error::about(&file.path))?;
                         batcher.flush().map_err(Error::about(&file.path))?;
                     }
@@ -199,7 +218,7 @@ struct Batcher<'a> {
     layout: &'a Layout,
     projection: &'a [usize],
     file: &'a DataFile,
-    habits: Habits,
+    dialect: CsvDialect,
     send: &'a mut dyn FnMut(RecordBatch) -> bool,
     /// For each wanted column: its values, and how many.
     texts: Vec<Option<(StringBuilder, usize)>>,
@@ -212,12 +231,12 @@ impl<'a> Batcher<'a> {
         layout: &'a Layout,
         projection: &'a [usize],
         file: &'a DataFile,
-        habits: Habits,
+        dialect: CsvDialect,
         send: &'a mut dyn FnMut(RecordBatch) -> bool,
     ) -> Self {
         let texts =
             (0..layout.readings.len()).map(|column| projection.contains(&column).then(|| (StringBuilder::new(), 0)));
-        Self { layout, projection, file, habits, send, texts: texts.collect(), rows: 0, bytes: 0 }
+        Self { layout, projection, file, dialect, send, texts: texts.collect(), rows: 0, bytes: 0 }
     }
 
     fn flush(&mut self) -> Result<bool, String> {
@@ -248,7 +267,7 @@ impl Rows for Batcher<'_> {
         let text = match value {
             Value::Text(text) | Value::String(text) | Value::Number(text) | Value::Nested(text) => text,
             Value::QuotedEmpty
-                if !self.habits.quotes_everything && matches!(self.layout.readings[column], Reading::Text { .. }) =>
+                if !self.dialect.quotes_everything && matches!(self.layout.readings[column], Reading::Text { .. }) =>
             {
                 ""
             }
@@ -258,7 +277,8 @@ impl Rows for Batcher<'_> {
             texts.append_nulls(self.rows - *filled);
         }
         texts.append_value(text);
-        (*filled, self.bytes) = (self.rows + 1, self.bytes + text.len());
+        *filled = self.rows + 1;
+        self.bytes += text.len();
     }
 
     fn end_row(&mut self) -> Result<bool, String> {

@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 
 use tieout_core::Amount;
-use tieout_core::config::DecimalMark;
+
+use crate::files::locale::DecimalMark;
 
 /// Locales group digits with a space that does not break, and some have a minus sign of their own.
 fn plain(text: &str, grouping: u8) -> String {
@@ -59,7 +60,8 @@ mod tests {
             let amount = Amount { units: rng.i128(..) >> rng.u32(2..128), scale: rng.u8(..12) };
             let plain = amount.to_string();
             let mut grouped = plain.clone();
-            let (first, point) = (usize::from(amount.units < 0), plain.find('.').unwrap_or(plain.len()));
+            let first = usize::from(amount.units < 0);
+            let point = plain.find('.').unwrap_or(plain.len());
             (first + 1..point).rev().skip(2).step_by(3).for_each(|at| grouped.insert(at, '_'));
             let spellings = [
                 (plain, DecimalMark::Point),

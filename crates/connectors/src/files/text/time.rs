@@ -1,7 +1,8 @@
 //! Dates and times as people write them.
 
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Timelike};
-use tieout_core::config::DateOrder;
+
+use crate::files::locale::DateOrder;
 
 const MONTHS: [&str; 12] = [
     "january",
@@ -84,7 +85,8 @@ fn clock(text: &str) -> Option<(NaiveTime, Option<TimeDelta>)> {
     let (digits, fraction) =
         digits.split_once(['.', ',']).map_or((digits, None), |(whole, fraction)| (whole, Some(fraction)));
     let mut parts = digits.split(':');
-    let (mut hour, minute) = (number(parts.next()?, 1..=2)?, number(parts.next()?, 2..=2)?);
+    let mut hour = number(parts.next()?, 1..=2)?;
+    let minute = number(parts.next()?, 2..=2)?;
     let second = parts.next().map_or(fraction.is_none().then_some(0), |second| number(second, 2..=2))?;
     let nanos =
         fraction.map_or(Some(0), |fraction| Some(number(fraction, 1..=9)? * 10_u32.pow(9 - fraction.len() as u32)))?;

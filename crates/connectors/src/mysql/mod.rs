@@ -1,0 +1,116 @@
+//! MySQL and MariaDB, in one consistent snapshot.
+
+pub(crate) mod protocol;
+
+use std::time::Duration;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use mysql_async::Row;
+use mysql_async::prelude::Queryable;
+use tieout_core::WallTime;
+use tokio::sync::OwnedSemaphorePermit;
+
+use self::protocol::{Client, DIALECT, column, text};
+use crate::sql::{self, Address, Column, Database, Dialect, Driver, Output, Scheme, SslMode};
+use crate::{ColumnAccess, Result, System};
+
+const SCHEMES: &[Scheme] =
+    &[Scheme::new("mysql", 3_306, SslMode::Prefer), Scheme::new("mariadb", 3_306, SslMode::Prefer)];
+
+pub const SYSTEM: System = System {
+    recognize: |address, table| sql::recognize(SCHEMES, address, table),
+    ..System::new("mysql", sql::SETTINGS, |fields, folder| sql::connector(Mysql, SCHEMES, fields, folder))
+};
+
+/// The server's codes for a table, and for a column, that the account may not read.
+const ACCESS_DENIED: [u16; 2] = [1_142, 1_143];
+
+struct Mysql;
+
+struct Snapshot(Client);
+
+#[async_trait]
+impl Database for Mysql {
+    async fn connect(&self, address: &Address, slot: OwnedSemaphorePermit) -> Result<Box<dyn Driver>> {
+        let mut client = Client::connect(address, slot).await?;
+        let connection = client.connection()?;
+        connection.query_drop("SET NAMES utf8mb4, sql_mode = ''").await?;
+        // Asking for a snapshot does not set the isolation level that it needs.
+        connection.query_drop("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ").await?;
+        connection.query_drop("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY").await?;
+        Ok(Box::new(Snapshot(client)))
+    }
+}
+
+impl Snapshot {
+    /// The columns that the account has been granted, quoted. There are none if it may not see the table at all.
+    async fn granted_columns(&mut self, table: &str) -> Result<Vec<String>> {
+        let listed = self.rows_unless_refused(format!("SHOW FULL COLUMNS FROM {table}")).await?.unwrap_or_default();
+        let may_select = |row: &&Row| text(row, "Privileges").is_some_and(|privileges| privileges.contains("select"));
+        Ok(listed
+            .iter()
+            .filter(may_select)
+            .filter_map(|row| text(row, "Field"))
+            .map(|name| DIALECT.quote(&name))
+            .collect())
+    }
+
+    async fn rows_unless_refused(&mut self, query: String) -> Result<Option<Vec<Row>>> {
+        match self.0.connection()?.query(query).await {
+            Ok(rows) => Ok(Some(rows)),
+            Err(mysql_async::Error::Server(_)) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+#[async_trait]
+impl Driver for Snapshot {
+    fn dialect(&self) -> Dialect {
+        DIALECT
+    }
+
+    fn label(&self, now: WallTime) -> String {
+        format!("snapshot at {now}")
+    }
+
+    async fn limit_time(&mut self, limit: Duration) -> Result<()> {
+        self.0.apply_first_known(protocol::time_limits(limit)).await
+    }
+
+    /// An account with column grants is refused `SELECT *`, and is never told of the other columns.
+    async fn describe(&mut self, table: &str) -> Result<(Vec<Column>, ColumnAccess)> {
+        let mut access = ColumnAccess::default();
+        let mut described = protocol::describe(self.0.connection()?, "*", table).await;
+        if matches!(&described, Err(mysql_async::Error::Server(refusal)) if ACCESS_DENIED.contains(&refusal.code)) {
+            let granted = self.granted_columns(table).await?;
+            if !granted.is_empty() {
+                access.has_hidden = true;
+                described = protocol::describe(self.0.connection()?, &granted.join(", "), table).await;
+            }
+        }
+        Ok((described?.iter().map(column).collect(), access))
+    }
+
+    async fn read(&mut self, select: &str, schema: SchemaRef, output: &Output) -> Result<()> {
+        self.0.read(select, schema, output).await
+    }
+
+    async fn is_indexed(&mut self, table: &str, column: &str) -> Result<bool> {
+        let parts = self.rows_unless_refused(format!("SHOW INDEX FROM {table}")).await?.unwrap_or_default();
+        let is_first = |part: &Row| text(part, "Seq_in_index").as_deref() == Some("1");
+        if parts.iter().any(|part| is_first(part) && text(part, "Column_name").as_deref() == Some(column)) {
+            return Ok(true);
+        }
+        // A view has no index of its own, and the account may not be allowed to look behind it.
+        let column = DIALECT.quote(column);
+        let explain = format!("EXPLAIN SELECT 1 FROM {table} WHERE {column} BETWEEN '2026-01-01' AND '2026-01-02'");
+        Ok(match self.rows_unless_refused(explain).await? {
+            Some(plan) => {
+                plan.iter().all(|step| text(step, "possible_keys").is_some() || text(step, "table").is_none())
+            }
+            None => parts.is_empty(),
+        })
+    }
+}

@@ -1,0 +1,289 @@
+//! PostgreSQL, by binary COPY in one repeatable-read transaction.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use arrow::datatypes::{DataType, SchemaRef};
+use async_trait::async_trait;
+use futures::TryStreamExt;
+use postgres_openssl::MakeTlsConnector;
+use tieout_core::{Amount, WallTime};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio_postgres::types::{Kind, Type};
+use tokio_postgres::{Client, Config, config};
+
+use crate::sql::{self, Address, Builder, Column, Database, Dialect, Driver, Output, Rows, Scheme, SslMode};
+use crate::{ColumnAccess, Error, Result, System};
+
+const SCHEMES: &[Scheme] =
+    &[Scheme::new("postgres", 5_432, SslMode::Prefer), Scheme::new("postgresql", 5_432, SslMode::Prefer)];
+const DIALECT: Dialect = Dialect { name_quote: "\"", utc_suffix: "+00" };
+
+pub const SYSTEM: System = System {
+    recognize: |address, table| sql::recognize(SCHEMES, address, table),
+    ..System::new("postgres", sql::SETTINGS, |fields, folder| sql::connector(Postgres, SCHEMES, fields, folder))
+};
+
+/// The signature, the flags, and the length of an extension, which is none.
+const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+/// The tables that were read whose files are newer than the snapshot, to which they then look empty.
+const REWRITTEN: &str = "SELECT relname::text FROM pg_class WHERE relkind IN ('r', 'm') AND relfilenode <> 0 \
+                         AND relfilenode <> pg_relation_filenode(oid) \
+                         AND oid IN (SELECT relation FROM pg_locks WHERE pid = pg_backend_pid())";
+const DENIED_COLUMNS: &str = "SELECT attname::text FROM pg_attribute WHERE attrelid = $1::text::regclass AND attnum > 0 \
+                              AND NOT attisdropped AND NOT has_column_privilege(attrelid, attnum, 'SELECT')";
+/// PostgreSQL counts from the year 2000.
+const EPOCH_DAYS: i64 = 10_957;
+/// A server that is busy with a query does not hear that its client has left until the query's own time limit.
+const LINGER: Duration = Duration::from_secs(2);
+
+struct Postgres;
+
+struct Transaction {
+    client: Client,
+    /// The first transaction id that the snapshot does not see.
+    snapshot: String,
+    _alive: tokio::sync::oneshot::Sender<()>,
+}
+
+impl From<tokio_postgres::Error> for Error {
+    fn from(error: tokio_postgres::Error) -> Self {
+        let Some(refusal) = error.as_db_error() else { return Self::with_causes(error) };
+        // Connection, rollback, resources, operator intervention and system errors.
+        let is_transient = ["08", "40", "53", "57", "58"].iter().any(|class| refusal.code().code().starts_with(class));
+        let message = refusal.message().to_owned();
+        if is_transient { Self::transient(message) } else { Self::new(message) }
+    }
+}
+
+#[async_trait]
+impl Database for Postgres {
+    async fn connect(&self, address: &Address, slot: OwnedSemaphorePermit) -> Result<Box<dyn Driver>> {
+        Ok(Box::new(begin(address, slot).await?))
+    }
+}
+
+async fn begin(address: &Address, slot: OwnedSemaphorePermit) -> Result<Transaction> {
+    let mut config = Config::new();
+    config
+        .host(&address.host)
+        .port(address.port)
+        .user(&address.user)
+        .password(&address.password)
+        .application_name("tieout");
+    config.dbname(if address.database.is_empty() { &address.user } else { &address.database });
+    config.ssl_mode(match address.ssl_mode {
+        SslMode::Disable => config::SslMode::Disable,
+        SslMode::Prefer => config::SslMode::Prefer,
+        _ => config::SslMode::Require,
+    });
+    let mut tls = MakeTlsConnector::new(address.tls()?.build());
+    let checks_host = address.ssl_mode == SslMode::VerifyFull;
+    tls.set_callback(move |settings, _| {
+        settings.set_verify_hostname(checks_host);
+        Ok(())
+    });
+    let (client, connection) = config.connect(tls).await?;
+    let (alive, dropped) = tokio::sync::oneshot::channel();
+    // The slot is given back only when the connection has closed.
+    tokio::spawn(async move {
+        let abandoned = async {
+            let _ = dropped.await;
+            tokio::time::sleep(LINGER).await;
+        };
+        futures::future::select(pin!(connection), pin!(abandoned)).await;
+        drop(slot);
+    });
+    // What is read as text must not depend on the account's own settings. Without `row_security`, a policy refuses a
+    // query where it would have hidden rows.
+    let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL TimeZone = 'UTC'; \
+                 SET LOCAL IntervalStyle = 'iso_8601'; SET LOCAL extra_float_digits = 3; SET LOCAL DateStyle = ISO; \
+                 SET LOCAL row_security = off";
+    client.batch_execute(begin).await?;
+    let snapshot =
+        client.query_one("SELECT split_part(txid_current_snapshot()::text, ':', 2)", &[]).await?.try_get(0)?;
+    Ok(Transaction { client, snapshot, _alive: alive })
+}
+
+fn column(described: &tokio_postgres::Column) -> Column {
+    let name = described.name();
+    let modifier = described.type_modifier();
+    let quoted = DIALECT.quote(name);
+    let data_type = match *described.type_() {
+        Type::BOOL => DataType::Boolean,
+        Type::INT2 | Type::INT4 | Type::INT8 => DataType::Int64,
+        Type::FLOAT4 | Type::FLOAT8 => DataType::Float64,
+        Type::NUMERIC if modifier < 4 => DataType::Decimal128(38, Amount::UNDECLARED_SCALE.cast_signed()),
+        Type::NUMERIC => {
+            let precision = (modifier - 4) >> 16;
+            let scale = (((modifier - 4) & 0x7ff) ^ 0x400) - 0x400;
+            DataType::Decimal128(
+                38,
+                scale.clamp(0, if precision > 38 { Amount::UNDECLARED_SCALE.into() } else { 38 }) as i8,
+            )
+        }
+        Type::MONEY => {
+            return Column::new(
+                name,
+                format!("{quoted}::numeric"),
+                DataType::Decimal128(38, Amount::UNDECLARED_SCALE.cast_signed()),
+            );
+        }
+        Type::TEXT | Type::VARCHAR => DataType::Utf8,
+        Type::BYTEA => DataType::Binary,
+        Type::DATE => DataType::Date32,
+        Type::TIMESTAMP => return Column::timestamp(name, quoted, modifier, false),
+        Type::TIMESTAMPTZ => return Column::timestamp(name, quoted, modifier, true),
+        Type::JSON | Type::JSONB => return Column::json(name, format!("{quoted}::text")),
+        ref other if matches!(other.kind(), Kind::Array(_) | Kind::Composite(_)) => {
+            return Column::json(name, format!("to_json({quoted})::text"));
+        }
+        // The cast also takes the padding off a `char(n)`.
+        _ => return Column::new(name, format!("{quoted}::text"), DataType::Utf8),
+    };
+    Column::new(name, quoted, data_type)
+}
+
+#[async_trait]
+impl Driver for Transaction {
+    fn dialect(&self) -> Dialect {
+        DIALECT
+    }
+
+    fn label(&self, now: WallTime) -> String {
+        format!("snapshot {} at {now}", self.snapshot)
+    }
+
+    async fn limit_time(&mut self, limit: Duration) -> Result<()> {
+        Ok(self
+            .client
+            .batch_execute(&format!("SET LOCAL statement_timeout = {}", limit.as_millis().min(i32::MAX as u128)))
+            .await?)
+    }
+
+    /// Preparing a query checks no grants, so it names every column.
+    async fn describe(&mut self, table: &str) -> Result<(Vec<Column>, ColumnAccess)> {
+        let columns =
+            self.client.prepare(&format!("SELECT * FROM {table}")).await?.columns().iter().map(column).collect();
+        let denied = self.client.query_typed(DENIED_COLUMNS, &[(&table, Type::TEXT)]).await?;
+        let denied = denied.iter().map(|row| row.try_get(0)).collect::<Result<_, _>>()?;
+        Ok((columns, ColumnAccess { denied, has_hidden: false }))
+    }
+
+    /// Each message of a COPY is one row. Only the end marker says that there are no more.
+    async fn read(&mut self, select: &str, schema: SchemaRef, output: &Output) -> Result<()> {
+        let mut messages = pin!(self.client.copy_out(&format!("COPY ({select}) TO STDOUT (FORMAT binary)")).await?);
+        let mut rows = Rows::new(schema);
+        let mut is_whole = false;
+        let garbled = || Error::new("the server's COPY data cannot be read".into());
+        while let Some(message) = messages.try_next().await? {
+            let (count, mut rest) =
+                message.strip_prefix(COPY_HEADER).unwrap_or(&message).split_first_chunk().ok_or_else(garbled)?;
+            is_whole = i16::from_be_bytes(*count) == -1;
+            if is_whole {
+                continue;
+            }
+            for column in 0..rows.width() {
+                let length = rest.split_off(..4).and_then(<[u8]>::first_chunk).ok_or_else(garbled)?;
+                let value = usize::try_from(i32::from_be_bytes(*length))
+                    .ok()
+                    .map(|length| rest.split_off(..length).ok_or_else(garbled));
+                rows.push(column, value.transpose()?, decode)?;
+            }
+            if !rest.is_empty() {
+                return Err(garbled());
+            }
+            if rows.end_row() && !rows.send(output).await? {
+                return Ok(());
+            }
+        }
+        if !is_whole {
+            return Err(Error::transient("the connection closed before the last row".into()));
+        }
+        if let Some(table) = self.client.query(REWRITTEN, &[]).await?.first() {
+            return Err(Error::transient(format!(
+                "{} was truncated or rewritten as the run began",
+                table.try_get::<_, &str>(0)?
+            )));
+        }
+        rows.send(output).await.map(drop)
+    }
+
+    /// The planner knows of partitions and views too. With sequential scans off, it makes one only if it must.
+    async fn is_indexed(&mut self, table: &str, column: &str) -> Result<bool> {
+        self.client.batch_execute("SET LOCAL enable_seqscan = off").await?;
+        let column = DIALECT.quote(column);
+        let explain = format!("EXPLAIN SELECT 1 FROM {table} WHERE {column} BETWEEN '2026-01-01' AND '2026-01-02'");
+        let plan = self.client.query(&explain, &[]).await?;
+        let plan: Vec<&str> = plan.iter().filter_map(|line| line.try_get(0).ok()).collect();
+        let first_column = "SELECT pg_get_indexdef(indexrelid, 1, true) FROM pg_index JOIN pg_class ON oid = indexrelid \
+                            WHERE position(' ' || quote_ident(relname) || ' ' IN $1) > 0";
+        // It also scans the whole of an index that has the column anywhere.
+        for (at, scan) in plan.iter().enumerate().filter(|(_, line)| line.contains("Index") && line.contains(" Scan "))
+        {
+            let condition = plan.get(at + 1).filter(|line| line.contains("Index Cond")).unwrap_or(&"");
+            let firsts = self.client.query(first_column, &[scan]).await?;
+            let mut firsts = firsts.iter().filter_map(|first| first.try_get::<_, &str>(0).ok());
+            if !firsts.any(|first| condition.contains(&format!("({first} >="))) {
+                return Ok(false);
+            }
+        }
+        Ok(!plan.iter().any(|line| line.contains("Seq Scan")))
+    }
+}
+
+#[inline]
+fn integer(bytes: &[u8]) -> Option<i64> {
+    Some(match *bytes {
+        [flag] => flag.into(),
+        [a, b] => i16::from_be_bytes([a, b]).into(),
+        [a, b, c, d] => i32::from_be_bytes([a, b, c, d]).into(),
+        _ => i64::from_be_bytes(bytes.try_into().ok()?),
+    })
+}
+
+#[inline]
+fn decode(bytes: &[u8], builder: &mut Builder) -> Option<()> {
+    match builder {
+        Builder::Integer(builder) => builder.append_value(integer(bytes)?),
+        // The infinities are the least and the greatest value, and stay so.
+        Builder::Time(builder, unit) => builder.append_value(match (bytes.len(), integer(bytes)?) {
+            (4, days) if days == i64::from(i32::MIN) || days == i64::from(i32::MAX) => days,
+            (4, days) => days + EPOCH_DAYS,
+            (_, infinite @ (i64::MIN | i64::MAX)) => infinite,
+            (_, micros) => {
+                micros.checked_add(EPOCH_DAYS * 86_400_000_000).filter(|micros| micros % *unit == 0)? / *unit
+            }
+        }),
+        Builder::Decimal(builder, scale) => builder.append_value(numeric(bytes, *scale)?),
+        Builder::Float(builder) => builder.append_value(match bytes.try_into() {
+            Ok(single) => f32::from_be_bytes(single).into(),
+            Err(_) => f64::from_be_bytes(bytes.try_into().ok()?),
+        }),
+        Builder::Bytes(builder) => builder.append_value(bytes),
+    }
+    Some(())
+}
+
+/// A count, the weight of the first digit, a sign and a display scale; then digits in base 10,000.
+fn numeric(bytes: &[u8], scale: u8) -> Option<i128> {
+    let ([_, weight, sign, _], digits) = bytes.as_chunks::<2>().0.split_first_chunk()?;
+    let mut units = 0_i128;
+    let mut exponent = 4 * i32::from(i16::from_be_bytes(*weight)) + i32::from(scale);
+    for digit in digits.iter().map(|digit| i128::from(u16::from_be_bytes(*digit))) {
+        let power = 10_i128.checked_pow(exponent.unsigned_abs());
+        let term = if exponent >= 0 {
+            digit.checked_mul(power?)?
+        } else {
+            power.filter(|power| digit % power == 0).map(|power| digit / power)?
+        };
+        units = units.checked_add(term)?;
+        exponent -= 4;
+    }
+    match u16::from_be_bytes(*sign) {
+        _ if units >= 10_i128.pow(38) => None,
+        0x0000 => Some(units),
+        0x4000 => Some(-units),
+        _ => None,
+    }
+}

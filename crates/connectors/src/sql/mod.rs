@@ -1,0 +1,54 @@
+//! What SQL databases share. A database's own module gives its URL schemes and implements [`Database`] and [`Driver`].
+
+mod address;
+mod driver;
+mod pushdown;
+mod rows;
+mod session;
+mod table;
+
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+use tieout_core::config::{Fields, Secret};
+
+pub use self::address::{Address, Scheme, SslMode};
+pub use self::driver::{Database, Driver};
+pub use self::pushdown::Dialect;
+pub use self::rows::{Builder, Column, Output, Rows};
+use self::session::Session;
+use self::table::DatabaseTable;
+use crate::{Connector, Pinned, ReadSession, Recognized, Result};
+
+pub const SETTINGS: &[&str] = &["url", "ca_file"];
+
+struct SqlConnector {
+    database: Box<dyn Database>,
+    address: Address,
+}
+
+pub fn connector(
+    database: impl Database,
+    schemes: &[Scheme],
+    fields: &Fields<'_>,
+    folder: &Path,
+) -> Option<Box<dyn Connector>> {
+    let ca_file = fields.optional::<PathBuf>("ca_file").map(|file| folder.join(file));
+    let url: Secret = fields.required("url")?;
+    let address =
+        Address::parse(url.expose(), schemes, ca_file).map_err(|why| fields.refuse("url", why.message)).ok()?;
+    Some(Box::new(SqlConnector { database: Box::new(database), address }))
+}
+
+pub fn recognize(schemes: &[Scheme], address: &str, table: Option<&str>) -> Option<Recognized> {
+    Scheme::of(address, schemes).map(|_| Recognized { setting: "url", folder: None, table: table.map(str::to_owned) })
+}
+
+#[async_trait]
+impl Connector for SqlConnector {
+    /// Two tables on one connection share a session, and so a snapshot.
+    async fn pin(&self, table: &str, session: &mut ReadSession) -> Result<Box<dyn Pinned>> {
+        let open = Session::open(self.database.as_ref(), &self.address, session.limits.clone());
+        Ok(Box::new(DatabaseTable::describe(session.shared(open).await?, table).await?))
+    }
+}

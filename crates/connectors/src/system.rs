@@ -1,0 +1,87 @@
+//! The types of connection that a configuration can name, and the connections that are made from them.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tieout_core::config::{self, Fields};
+use tieout_core::{WallTime, unknown_name};
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+
+use crate::connector::Connector;
+use crate::session::ReadSession;
+
+/// Makes a connector from its settings, with no I/O. It reports each problem through `Fields`. A relative path starts at
+/// the folder that it is given.
+pub type ReadSettings = fn(&Fields<'_>, &Path) -> Option<Box<dyn Connector>>;
+
+/// A value of a connection's `type`.
+#[derive(Clone, Copy)]
+pub struct System {
+    pub name: &'static str,
+    /// The keys that it takes beside `type`, `timeout` and `max_concurrency`. Any other is refused.
+    pub settings: &'static [&'static str],
+    /// Further keys, which it has in common with other systems.
+    pub shared_settings: &'static [&'static str],
+    pub read: ReadSettings,
+    /// For `tieout init`: whether an address that someone typed, with the table that they named, is of this system.
+    pub recognize: fn(&str, Option<&str>) -> Option<Recognized>,
+}
+
+impl System {
+    pub const fn new(name: &'static str, settings: &'static [&'static str], read: ReadSettings) -> Self {
+        Self { name, settings, shared_settings: &[], read, recognize: |_, _| None }
+    }
+}
+
+/// The one setting of a connection that `tieout init` writes, and the table.
+pub struct Recognized {
+    pub setting: &'static str,
+    /// The setting's value, if it is a folder. Otherwise the value is the address as it was typed.
+    pub folder: Option<PathBuf>,
+    pub table: Option<String>,
+}
+
+/// The systems that this program can read.
+#[derive(Clone)]
+pub struct Systems(pub(crate) Vec<System>);
+
+impl Systems {
+    pub fn with(mut self, system: System) -> Self {
+        self.0.push(system);
+        self
+    }
+
+    /// Reads one entry of `connections`.
+    pub fn connection(&self, limits: &config::Connection, fields: Fields<'_>, folder: &Path) -> Option<Connection> {
+        let name: String = fields.required("type")?;
+        let Some(system) = self.0.iter().find(|system| system.name == name) else {
+            fields.refuse("type", unknown_name("connection type", &name, self.0.iter().map(|system| system.name)));
+            return None;
+        };
+        let fields = fields.only(&[&config::Connection::KEYS, system.settings, system.shared_settings].concat());
+        Some(Connection::new((system.read)(&fields, folder)?, limits.clone()))
+    }
+
+    /// The name of the first system that recognizes `address`.
+    pub fn recognize(&self, address: &str, table: Option<&str>) -> Option<(&'static str, Recognized)> {
+        self.0.iter().find_map(|system| Some((system.name, (system.recognize)(address, table)?)))
+    }
+}
+
+/// A connector, and the limits that all of its readers share.
+pub struct Connection {
+    pub connector: Box<dyn Connector>,
+    pub limits: config::Connection,
+    slots: Arc<Semaphore>,
+}
+
+impl Connection {
+    pub fn new(connector: Box<dyn Connector>, limits: config::Connection) -> Self {
+        Self { connector, slots: Arc::new(Semaphore::new(limits.max_concurrency)), limits }
+    }
+
+    pub fn session(&self, now: WallTime, deadline: Instant) -> ReadSession {
+        ReadSession::new(now, deadline, self.slots.clone())
+    }
+}

@@ -1,0 +1,98 @@
+//! Finds which of a table's columns a rule uses, and cuts rows down to some of their columns.
+
+use std::collections::BTreeSet;
+
+use arrow::datatypes::SchemaRef;
+use tieout_core::{EventTime, Rule, SideName, Window, Zone, partition};
+
+use crate::session::INPUT;
+use crate::side::{NO_COLUMNS, SideQuery, find_name};
+use crate::{Engine, Result, Table, expression, sql};
+
+/// As a table spells them.
+pub type ColumnNames = BTreeSet<String>;
+
+/// The column of `schema` that a rule means by `name`, which may differ from it in case.
+pub fn column_named(schema: &SchemaRef, name: &str) -> Option<String> {
+    find_name(name, schema.fields().iter().map(|field| field.name().as_str())).ok()?.map(str::to_owned)
+}
+
+/// Whether the table's rows have no fixed columns, so that a column which `schema` lacks is NULL in all of them.
+pub fn is_schemaless(schema: &SchemaRef) -> bool {
+    schema.column_with_name(NO_COLUMNS).is_some()
+}
+
+impl SideQuery<'_> {
+    fn stored_column(&self, name: &str) -> Option<String> {
+        find_name(name, self.table_columns()).ok()?.map(str::to_owned)
+    }
+
+    /// The table's columns that the entry `name` of `columns` reads, if there is such an entry.
+    fn behind_entry(&self, name: &str) -> Option<Vec<String>> {
+        let (_, text) = self.own_column(name).ok()??;
+        Some(expression::columns(text).iter().filter_map(|input| self.stored_column(input)).collect())
+    }
+
+    /// Resolves `name` as [`Self::find`] does.
+    fn behind_name(&self, name: &str) -> Vec<String> {
+        self.behind_entry(name).unwrap_or_else(|| self.stored_column(name).into_iter().collect())
+    }
+
+    /// Resolves the names in `text` as [`Self::condition`] does.
+    fn behind_condition(&self, text: &str) -> Vec<String> {
+        let behind =
+            |name: &String| self.stored_column(name).map(|column| vec![column]).or_else(|| self.behind_entry(name));
+        expression::columns(text).iter().filter_map(behind).flatten().collect()
+    }
+}
+
+impl Engine {
+    /// The columns without which a side's rows could not be compared, or compared again in a replay. `compared` names the
+    /// columns that a rule with no `compare` has found on both sides.
+    pub fn used_columns(
+        &self,
+        rule: &Rule,
+        side: SideName,
+        schema: SchemaRef,
+        compared: &[String],
+    ) -> Result<ColumnNames> {
+        let query = SideQuery::new(self, rule, side, schema)?;
+        let settings = query.side;
+        let mut names: Vec<&String> = rule.key.iter().chain(compared).chain(rule.compare.iter().flatten()).collect();
+        names.extend(rule.totals.iter().chain(&rule.dimensions).chain(&settings.group_by));
+        names.extend([&settings.time, &settings.version, &settings.written_at, &settings.offset].into_iter().flatten());
+        if let Some(changelog) = &settings.changelog {
+            names.extend([&changelog.order, &changelog.operation].into_iter().chain(&changelog.event_id));
+        }
+
+        let mut conditions: Vec<String> = settings.filter.iter().chain(settings.assertions.values()).cloned().collect();
+        if let Some(template) = &settings.partition {
+            // Every partition's condition reads the same columns, so any one moment will do.
+            let moment = Window { start: EventTime(0), end: EventTime(1) };
+            conditions.extend(partition::expand(template, moment, Zone::UTC).unwrap_or_default());
+        }
+
+        let mut used: ColumnNames = names.into_iter().flat_map(|name| query.behind_name(name)).collect();
+        used.extend(conditions.iter().flat_map(|text| query.behind_condition(text)));
+        used.extend(query.stored_column(NO_COLUMNS));
+        Ok(used)
+    }
+
+    /// The columns that give a row its key and its business time.
+    pub fn identifying_columns(&self, rule: &Rule, side: SideName, schema: SchemaRef) -> Result<ColumnNames> {
+        let query = SideQuery::new(self, rule, side, schema)?;
+        let names = rule.key.iter().chain(&query.side.time);
+        Ok(names.flat_map(|name| query.behind_name(name)).chain(query.stored_column(NO_COLUMNS)).collect())
+    }
+
+    /// `table` with only the columns that `is_wanted` accepts. The others are not read.
+    pub async fn select(&self, table: Table, is_wanted: impl Fn(&str) -> bool) -> Result<Table> {
+        let schema = table.schema();
+        let wanted: Vec<_> = schema.fields().iter().map(|field| field.name()).filter(|name| is_wanted(name)).collect();
+        if wanted.len() == schema.fields().len() {
+            return Ok(table);
+        }
+        let list = sql::list(wanted.into_iter().map(|name| sql::identifier(name)));
+        Ok(self.query(table, &format!("SELECT {list} FROM {INPUT}")).await?.into_view())
+    }
+}

@@ -1,0 +1,78 @@
+//! Gathers what a verdict of late or lost needs: when a missing row landed, and whether the target is moving at all.
+
+use std::collections::{HashMap, HashSet};
+
+use tieout_core::comparison::{Finding, Kind};
+use tieout_core::rule::ClosedBy;
+use tieout_core::verdict::{LandedBasis, Landing};
+use tieout_core::{SideName, Window};
+use tieout_engine::Table;
+use tieout_scheduler::RunTask;
+
+use crate::error::Result;
+use crate::pipeline::Plan;
+use crate::runner::Job;
+
+/// With more commits than this since the last run, a row's landing is when tieout first saw it.
+const MAX_COMMITS: i64 = 1_000;
+
+/// When each awaited key that the target now holds landed there. `compared` has the target's rows that were compared.
+pub async fn find(
+    plan: &Plan<'_>,
+    task: &RunTask,
+    findings: &[Finding],
+    compared: &Table,
+) -> Result<HashMap<String, Landing>> {
+    let Job { engine, rule, .. } = plan.sides.job;
+    let missing = findings.iter().filter(|finding| finding.kind == Kind::MissingInTarget);
+    let missing: HashSet<_> = missing.filter_map(|finding| finding.key.as_deref()).collect();
+    let no_longer_missing = task.awaited.iter().map(String::as_str).filter(|key| !missing.contains(key)).collect();
+    // The target's `where` is applied again, and may read a masked column. And a key may be from before a `sample`.
+    let is_plain = plan.masked_by.target.is_none() && rule.sample.is_none();
+    let rows = if is_plain { compared } else { &plan.plain_rows.target };
+    let landed = engine
+        .sightings((rule, &plan.pairing), SideName::Target, rows.clone(), task.window, &no_longer_missing)
+        .await?;
+
+    let mut landings = HashMap::new();
+    let mut undated = HashSet::new();
+    for (key, rows) in &landed {
+        let landing = match rows.iter().filter_map(|row| row.written_at).min() {
+            Some(at) => Landing { at, basis: LandedBasis::WrittenAt },
+            None => {
+                undated.insert(key.as_str());
+                Landing { at: task.attempt.started_at, basis: LandedBasis::FirstSeen }
+            }
+        };
+        landings.insert(key.clone(), landing);
+    }
+
+    let target = &plan.sides.each.target.pinned;
+    let first = task.previous_snapshot.unwrap_or(0) + 1;
+    let Some(last) = target.snapshot_id().filter(|last| last - first < MAX_COMMITS) else { return Ok(landings) };
+    for id in first..=last {
+        if undated.is_empty() {
+            break;
+        }
+        // Past a commit that has expired, the next one with the key may not be the first.
+        let Some(commit) = target.commit(id).await? else { break };
+        let written =
+            engine.sightings((rule, &plan.pairing), SideName::Target, commit.rows, task.window, &undated).await;
+        let Ok(written) = written else { break };
+        for key in written.into_keys() {
+            undated.remove(key.as_str());
+            landings.insert(key, Landing { at: commit.at, basis: LandedBasis::SnapshotCommit });
+        }
+    }
+    Ok(landings)
+}
+
+/// With no job to report progress, this is the only sign that the pipeline has stopped rather than lost rows.
+pub async fn is_target_lagging(plan: &Plan<'_>, window: Window, findings: &[Finding]) -> Result<bool> {
+    let rule = plan.sides.job.rule;
+    if rule.closed_by != ClosedBy::Clock || !findings.iter().any(Finding::awaits_landing) {
+        return Ok(false);
+    }
+    let later = Window { start: window.end, end: window.end + rule.lookaround.max(rule.window) };
+    plan.sides.is_target_without(&plan.tables, later).await
+}

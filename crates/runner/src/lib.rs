@@ -1,0 +1,34 @@
+//! Everything that reads users' tables. It needs no service: a [`Runner`] is an engine, a configuration and a clock.
+//!
+//! A comparison is one pipeline, in `pipeline.rs`: pin → read → keep → compare → explain. `tieout serve` does all of it.
+//! `tieout check` and `tieout diff` keep and explain nothing, and `tieout replay` starts from what was kept.
+
+mod causes;
+mod columns;
+mod current;
+mod error;
+mod kept;
+mod landings;
+mod masks;
+mod once;
+mod pipeline;
+mod replay;
+mod run;
+mod runner;
+mod saved;
+mod settings;
+mod sides;
+mod sweep;
+
+pub use self::current::CurrentTarget;
+pub use self::error::{Error, Result};
+pub use self::kept::{SideRows, kept_run};
+pub use self::masks::Masks;
+pub use self::once::{Checked, Tried};
+pub use self::replay::Replayed;
+pub use self::runner::{Clock, Runner};
+pub use self::saved::SavedFiles;
+pub use self::settings::{Settings, read_text};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,103 @@
+//! The pipeline with nothing kept, for `tieout check`, `diff`, `validate --connect` and `init`.
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use futures::{FutureExt, TryStreamExt};
+use tieout_core::config::Keep;
+use tieout_core::{PerSide, Rule, SideName, Window};
+use tieout_engine::{Listing, Report};
+use tokio::time::Instant;
+
+use crate::error::{Error, Result};
+use crate::pipeline::{Plan, with_pinned_sides};
+use crate::runner::Runner;
+use crate::sides::Sides;
+
+pub struct Checked {
+    pub report: Report,
+    /// The label of each side's version.
+    pub versions: PerSide<String>,
+    pub scope: String,
+}
+
+/// What there is to say of a check that would run.
+#[derive(Default)]
+pub struct Tried {
+    pub warnings: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+impl Runner {
+    /// Compares one window, or with `None` the whole tables.
+    pub async fn check(&self, check: &str, rule: &Rule, window: Option<Window>, listing: Listing) -> Result<Checked> {
+        let job = self.job(check, rule);
+        let comparing = with_pinned_sides(job, move |sides| {
+            async move {
+                let plan = Plan::new(sides, window).await?;
+                plan.compare(plan.rows.clone(), listing).await
+            }
+            .boxed()
+        });
+        let (report, sides) = job.guard(comparing).await?;
+        Ok(Checked {
+            report,
+            versions: sides.each.as_ref().map(|side| side.pinned.label()),
+            scope: sides.scope(window),
+        })
+    }
+
+    /// Opens a check's tables and plans a run, but compares no rows.
+    pub async fn try_check(&self, check: &str, rule: &Rule) -> Result<Tried> {
+        let job = self.job(check, rule);
+        job.guard(async {
+            let sides = Sides::pin(job, PerSide::default()).await?;
+            // A window in the future has no keys to look up.
+            let window = rule.grid().window_at(((self.clock)() + rule.window * 2).as_event_time());
+            let plan = Plan::new(&sides, Some(window)).await?;
+            let mut tried = Tried::default();
+            for side in SideName::BOTH {
+                let pinned = &sides.each[side].pinned;
+                if let Some(message) = plan.columns[side].unavailable_message() {
+                    return Err(Error::Misfit(job.at_setting(&format!("{side}.keep"), &message)));
+                }
+                if let Some(why) = pinned.full_scan(rule.side(side)).await? {
+                    let warning = format!("each run would scan the whole {side}: {why}");
+                    tried.warnings.push(job.at_setting(&format!("{side}.time"), &warning));
+                }
+                let unused = plan.columns[side].kept_unused().join(", ");
+                let advice = "give the side `keep: named`, or a list, to leave them out";
+                if *job.keep(side) != Keep::All || pinned.can_retain() {
+                    continue;
+                }
+                if pinned.is_read_by_key() {
+                    tried
+                        .notes
+                        .push(format!("each run saves whatever other attributes the {side}'s items have; {advice}"));
+                } else if !unused.is_empty() {
+                    tried.notes.push(format!(
+                        "each run saves columns of the {side} that the rule does not use: {unused}; {advice}"
+                    ));
+                }
+            }
+            Ok(tried)
+        })
+        .await
+    }
+
+    /// Up to `limit` rows of a table, with every column that the account may read.
+    pub async fn first_rows(
+        &self,
+        connection: &str,
+        table: &str,
+        limit: usize,
+    ) -> Result<(SchemaRef, Vec<RecordBatch>)> {
+        let connection = self.settings.connection(connection)?;
+        let mut session = connection.session((self.clock)(), Instant::now() + connection.limits.timeout.to_std());
+        let pinned = connection.connector.pin(table, &mut session).await?;
+        let denied = pinned.column_access().denied;
+        let table =
+            self.engine.select(pinned.table().await?, |name| !denied.iter().any(|column| column == name)).await?;
+        let batches = self.engine.session().read_table(table.clone())?.limit(0, Some(limit))?.execute_stream().await?;
+        Ok((table.schema(), batches.try_collect().await?))
+    }
+}

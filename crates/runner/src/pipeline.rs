@@ -1,0 +1,145 @@
+//! The stages that every comparison shares: [`with_pinned_sides`] pins, [`Plan::new`] says what to read, and
+//! [`Plan::compare`] compares it. A run of the service keeps the rows before it compares, and explains after.
+
+use futures::future::BoxFuture;
+use tieout_core::{PerSide, SideName, Window};
+use tieout_engine::{Listing, Pairing, Report, Table};
+
+use crate::columns::{ColumnChoice, Unreadable};
+use crate::error::{Error, Result};
+use crate::runner::Job;
+use crate::sides::Sides;
+
+/// A table that is written over in mid-read is read again, this many times in all.
+const MAX_READS_OF_CHANGING_TABLE: usize = 3;
+
+/// Why one read of the sides came to no result.
+pub enum Stopped {
+    Failed(Error),
+    /// Another read may succeed without these columns, which the rule does not use.
+    ReadAgainWithout(PerSide<Option<Unreadable>>),
+}
+
+impl<E: Into<Error>> From<E> for Stopped {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+/// Pins both sides and gives them to `work`. It begins again if a side changed meanwhile, or if an unused column could not
+/// be read. Each new beginning gives up at least one column or uses up one read, so there is an end to them.
+pub async fn with_pinned_sides<'a, T>(
+    job: Job<'a>,
+    work: impl for<'s> Fn(&'s Sides<'a>) -> BoxFuture<'s, Result<T, Stopped>>,
+) -> Result<(T, Sides<'a>)> {
+    let mut unreadable: PerSide<Vec<Unreadable>> = PerSide::default();
+    let mut reads = 1;
+    loop {
+        let sides = Sides::pin(job, unreadable.clone()).await?;
+        let outcome = work(&sides).await;
+        // A log that is only ever appended to is read as far as it reached, if it will not hold still.
+        let is_last_read = reads == MAX_READS_OF_CHANGING_TABLE;
+        match (sides.confirm(is_last_read), outcome) {
+            (Err(changed), _) if is_last_read => return Err(changed),
+            (Err(_), _) => reads += 1,
+            (Ok(()), Ok(result)) => return Ok((result, sides)),
+            (Ok(()), Err(Stopped::Failed(error))) => return Err(error),
+            (Ok(()), Err(Stopped::ReadAgainWithout(columns))) => {
+                unreadable.source.extend(columns.source);
+                unreadable.target.extend(columns.target);
+            }
+        }
+    }
+}
+
+/// What a comparison reads. Its tables are views, so making it reads no rows, except from a side that is read by key.
+pub struct Plan<'a> {
+    pub sides: &'a Sides<'a>,
+    /// `None` when whole tables are compared.
+    window: Option<Window>,
+    /// Whole, for looking beyond the window.
+    pub tables: PerSide<Table>,
+    /// Of `tables`.
+    pub pairing: Pairing,
+    pub columns: PerSide<ColumnChoice>,
+    /// Every row of the window, with the columns that are kept, as the tables have them.
+    pub plain_rows: PerSide<Table>,
+    /// The rows that are kept and compared: those of `plain_rows` that are in the `sample`, after masking.
+    pub rows: PerSide<Table>,
+    /// Of `rows`.
+    pub rows_pairing: Pairing,
+    /// For each side that has something to mask, the SQL that does it.
+    pub masked_by: PerSide<Option<String>>,
+}
+
+impl<'a> Plan<'a> {
+    pub async fn new(sides: &'a Sides<'a>, window: Option<Window>) -> Result<Self> {
+        let job = sides.job;
+        let Job { engine, rule, .. } = job;
+        let locate = |error| job.locate(error);
+
+        // Columns are paired before any is left out, so that a grant cannot quietly narrow what is compared.
+        let mut tables = sides.tables(window).await?;
+        let pairing = engine.pair(rule, schemas(&tables)).map_err(locate)?;
+        let compared = pairing.compared_names();
+        let columns = PerSide::try_from_fn(|side| sides.each[side].choose_columns(&tables[side], &compared))?;
+        let masked_columns = job.masked_columns();
+        masked_columns.check(rule).map_err(locate)?;
+        engine
+            .check_mask(rule, &masked_columns, &SideName::BOTH.map(|side| (side, tables[side].schema())))
+            .map_err(locate)?;
+
+        let mut plain_rows = tables.clone();
+        let mut rows = tables.clone();
+        for side in SideName::BOTH {
+            tables[side] = engine.select(tables[side].clone(), |name| columns[side].is_readable(name)).await?;
+            let in_window = engine.rows(rule, side, tables[side].clone(), window).await.map_err(locate)?;
+            plain_rows[side] = engine.select(in_window, |name| columns[side].is_kept(name)).await?;
+            rows[side] = engine.sampled(&pairing, side, plain_rows[side].clone()).await?;
+        }
+
+        let mut masked_by = PerSide::default();
+        let mut rows_pairing = pairing.clone();
+        if !masked_columns.is_empty() {
+            masked_by = engine.masking(rule, &masked_columns, &pairing, schemas(&rows)).map_err(locate)?;
+            for side in SideName::BOTH {
+                if let Some(sql) = &masked_by[side] {
+                    rows[side] = engine.mask(rows[side].clone(), sql, job.runner.masks.key).await?;
+                }
+            }
+            rows_pairing = engine.pair(rule, schemas(&rows)).map_err(locate)?.masked_from(&pairing, &masked_columns);
+        }
+        Ok(Self { sides, window, tables, pairing, columns, plain_rows, rows, rows_pairing, masked_by })
+    }
+
+    /// `rows` are [`Self::rows`], or saved copies of them.
+    pub async fn compare(&self, rows: PerSide<Table>, listing: Listing) -> Result<Report, Stopped> {
+        let job = self.sides.job;
+        let compared = job.engine.compare(&self.rows_pairing, rows, listing).await;
+        // A comparison reads an unused column only to find a change log's copies, so there is nothing to guess here.
+        let mut report = compared
+            .map_err(|error| stopped(PerSide::from_fn(|side| self.columns[side].blame(&error, false)), error))?;
+        for side in SideName::BOTH {
+            report.comparison.notes.extend(self.columns[side].notes(job));
+            if let Some(window) = self.window {
+                report.comparison.notes.extend(self.sides.each[side].notes(&self.tables[side], window).await?);
+            }
+        }
+        Ok(report)
+    }
+
+    /// For an error in reading all of the columns that `side` keeps.
+    pub fn stopped_by(&self, side: SideName, error: tieout_engine::Error) -> Stopped {
+        let mut blamed = PerSide::default();
+        blamed[side] = self.columns[side].blame(&error, true);
+        stopped(blamed, error)
+    }
+}
+
+fn stopped(blamed: PerSide<Option<Unreadable>>, error: tieout_engine::Error) -> Stopped {
+    if blamed.iter().any(Option::is_some) { Stopped::ReadAgainWithout(blamed) } else { error.into() }
+}
+
+pub fn schemas(tables: &PerSide<Table>) -> PerSide<arrow::datatypes::SchemaRef> {
+    tables.as_ref().map(|table| table.schema())
+}

@@ -1,0 +1,97 @@
+//! What every piece of work starts from.
+
+use std::sync::Arc;
+
+use tieout_core::config::Keep;
+use tieout_core::{Duration, Rule, SideName, WallTime};
+use tieout_engine::{Engine, MaskedColumns};
+use tokio::time::{Instant, timeout_at};
+
+use crate::error::{Error, Result};
+use crate::masks::Masks;
+use crate::settings::Settings;
+
+pub type Clock = Arc<dyn Fn() -> WallTime + Send + Sync>;
+
+/// A runner is cheap to make. The service makes one for each task, so that an edit never changes a task halfway.
+#[derive(Clone)]
+pub struct Runner {
+    pub engine: Arc<Engine>,
+    pub settings: Arc<Settings>,
+    pub masks: Arc<Masks>,
+    pub clock: Clock,
+}
+
+impl Runner {
+    /// For a command that keeps nothing, and so can mask with a key of its own.
+    pub fn standalone(engine: Arc<Engine>, settings: Settings, clock: Clock) -> Result<Self> {
+        let masks = Arc::new(Masks::with_random_key(&settings.config)?);
+        Ok(Self { engine, settings: Arc::new(settings), masks, clock })
+    }
+
+    pub(crate) fn job<'a>(&'a self, check: &'a str, rule: &'a Rule) -> Job<'a> {
+        Job { runner: self, engine: &self.engine, check, rule }
+    }
+}
+
+/// One check under one version of its rule, which may be older than the configuration's.
+#[derive(Clone, Copy)]
+pub(crate) struct Job<'a> {
+    pub runner: &'a Runner,
+    pub engine: &'a Engine,
+    pub check: &'a str,
+    pub rule: &'a Rule,
+}
+
+impl<'a> Job<'a> {
+    /// Like a mask, `keep` is always the configuration's, whatever the version of the rule.
+    pub fn keep(self, side: SideName) -> &'a Keep {
+        self.runner.settings.config.checks.get(self.check).map_or(&Keep::All, |check| &check.policy.keep[side])
+    }
+
+    pub fn masked_columns(self) -> MaskedColumns {
+        self.runner.masks.masked_columns(self.check, self.rule)
+    }
+
+    /// The `timeout` of a side's connection.
+    pub fn timeout(self, side: SideName) -> Result<Duration> {
+        Ok(self.runner.settings.connection(&self.rule.side(side).connection)?.limits.timeout)
+    }
+
+    /// The shorter of the two sides' `timeout`s.
+    pub fn time_limit(self) -> Result<Duration> {
+        Ok(self.timeout(SideName::Source)?.min(self.timeout(SideName::Target)?))
+    }
+
+    /// Ends `work` at the time limit, and keeps masked values out of its error.
+    pub async fn guard<T>(self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let limit = self.time_limit()?;
+        let deadline = Instant::now() + limit.to_std();
+        match timeout_at(deadline, work).await {
+            // A server that was told of the same limit may report it first, in words of its own.
+            Ok(outcome) if outcome.is_ok() || Instant::now() < deadline => outcome.map_err(|error| self.redact(error)),
+            _ => Err(Error::TimedOut(format!(
+                "the sides could not be read within the connection's `timeout` of {limit}"
+            ))),
+        }
+    }
+
+    pub fn redact(self, error: Error) -> Error {
+        self.runner.masks.redact(self.check, self.rule, error)
+    }
+
+    /// Starts `message` with the position of `setting` in the file, unless the file has moved on to another rule.
+    pub fn at_setting(self, setting: &str, message: &str) -> String {
+        let config = &self.runner.settings.config;
+        let is_current = config.checks.get(self.check).is_some_and(|check| check.rule == *self.rule);
+        if is_current { config.locate(self.check, setting, message) } else { message.to_owned() }
+    }
+
+    /// Gives an error in the rule its position.
+    pub fn locate(self, error: tieout_engine::Error) -> Error {
+        match error {
+            tieout_engine::Error::Rule { setting, message } => Error::Misfit(self.at_setting(&setting, &message)),
+            other => other.into(),
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! The whole life of a file of saved rows: it is written, kept or dropped, opened, checked, and in the end removed.
+//!
+//! A file is synced before the run that names it is recorded. So a crash can leave a file that no run names, which the
+//! next start removes, but never a run whose file is missing.
+
+use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use datafusion::execution::SendableRecordBatchStream;
+use futures::TryStreamExt;
+use parquet::arrow::ArrowWriter;
+use parquet::basic::{Compression, ZstdLevel};
+use parquet::errors::ParquetError;
+use parquet::file::properties::WriterProperties;
+use sha2::{Digest, Sha256};
+use tieout_connectors::files::open_parquet;
+use tieout_core::comparison::Kept;
+use tieout_core::{Duration, SideName, WallTime};
+use tieout_engine::Table;
+use tieout_ledger::{ReadState, Reader, SAVED_FOLDER};
+use tokio::task::spawn_blocking;
+use tracing::warn;
+
+use crate::error::{Error, Result};
+use crate::runner::Runner;
+
+const ROW_GROUP_BYTES: usize = 32 << 20;
+const SYNC_BYTES: usize = 8 << 20;
+/// An inspection reports at most this many damaged files.
+const MAX_DAMAGED: usize = 100;
+
+/// The saved rows in a data folder.
+pub struct SavedFiles {
+    data_folder: PathBuf,
+    /// It is in the name of each file that this process saves, so that one still being written is not taken for a stray.
+    process_mark: String,
+}
+
+/// A file that is removed when this is dropped, unless it is kept.
+pub struct SavedFile {
+    path: PathBuf,
+    record: Kept,
+    is_kept: bool,
+}
+
+pub enum SaveError {
+    /// The rows could not be read, or have a type that Parquet cannot hold.
+    Rows(tieout_engine::Error),
+    Disk(Error),
+}
+
+impl From<SaveError> for Error {
+    fn from(error: SaveError) -> Self {
+        match error {
+            SaveError::Rows(error) => error.into(),
+            SaveError::Disk(error) => error,
+        }
+    }
+}
+
+impl SavedFile {
+    pub fn keep(mut self) -> Kept {
+        self.is_kept = true;
+        self.record.clone()
+    }
+
+    pub async fn open(&self) -> Result<Table> {
+        let path = self.path.clone();
+        Ok(spawn_blocking(move || open_parquet(path)).await??)
+    }
+}
+
+impl Drop for SavedFile {
+    fn drop(&mut self) {
+        if !self.is_kept {
+            remove_file(&self.path);
+        }
+    }
+}
+
+impl SavedFiles {
+    pub fn new(data_folder: &Path) -> Self {
+        Self { data_folder: data_folder.to_owned(), process_mark: random_mark() }
+    }
+
+    /// It starts with the day, and is unique among the files and tags of every tieout that shares a warehouse.
+    pub(crate) fn unique_name(&self, now: WallTime) -> String {
+        format!("{}-{}-{}", now.utc().format("%Y%m%dT%H%M%S"), self.process_mark, random_mark())
+    }
+
+    /// When this returns, the file is synced to disk.
+    pub(crate) async fn save(&self, runner: &Runner, side: SideName, rows: Table) -> Result<SavedFile, SaveError> {
+        let now = (runner.clock)();
+        let file = format!("{SAVED_FOLDER}/{}/{}-{side}.parquet", day_folder(now), self.unique_name(now));
+        let path = self.data_folder.join(&file);
+        let batches = runner.engine.read(rows).await.map_err(SaveError::Rows)?;
+        let record = Kept::Saved { file: file.clone(), bytes: 0, sha256: String::new() };
+        let mut saved = SavedFile { path: path.clone(), record, is_kept: false };
+        write(batches, &path).await?;
+        let (bytes, sha256) = on_disk(&path, |path| sync_with_folders(path).and_then(|()| digest(path))).await?;
+        saved.record = Kept::Saved { file, bytes, sha256 };
+        Ok(saved)
+    }
+
+    /// With `sha256`, the file is first checked against it.
+    pub(crate) async fn open(&self, file: &str, sha256: Option<String>) -> Result<Table> {
+        let path = self.data_folder.join(file);
+        let opening = spawn_blocking(move || {
+            if let Some(expected) = sha256
+                && digest(&path).map_err(|error| about(&path, error))?.1 != expected
+            {
+                return Err(Error::Invalid(format!("{} has been altered since it was saved", path.display())));
+            }
+            Ok(open_parquet(path)?)
+        });
+        opening.await?
+    }
+
+    /// Removes the file, if `kept` is one. What cannot be removed now is a stray at the next start.
+    pub fn remove(&self, kept: &Kept) {
+        if let Kept::Saved { file, .. } = kept {
+            remove_file(&self.data_folder.join(file));
+        }
+    }
+
+    /// Leaves yesterday's and today's, which a run may be about to write to.
+    pub fn remove_empty_days(&self, now: WallTime) {
+        let yesterday = day_folder(now - Duration::days(1));
+        for day in entries(&self.data_folder.join(SAVED_FOLDER)) {
+            if day.file_name().is_some_and(|name| *name < *yesterday) {
+                // This fails for a folder that is not empty.
+                let _ = fs::remove_dir(day);
+            }
+        }
+    }
+
+    /// Removes the files that no run names, and describes those that a run needs and that are missing or short. It blocks.
+    pub fn inspect(&self, ledger: &Reader) -> Result<Vec<String>> {
+        // There can be tens of millions of names, so only their hashes are held. One that collides keeps a stray file.
+        let hasher = RandomState::new();
+        let mut known = Vec::new();
+        let mut suspects = Vec::new();
+        ledger.read(|view| {
+            view.each_saved_file(|file| {
+                let path = self.data_folder.join(&file.name);
+                known.push(hasher.hash_one(&path));
+                if file.is_kept && suspects.len() < MAX_DAMAGED {
+                    suspects.extend(damage(&path, file.bytes).map(|why| (file.run_id, why)));
+                }
+            })
+        })?;
+        let mut damaged = Vec::new();
+        for (run_id, why) in suspects {
+            // Retention may have let go of it since.
+            if ledger.read(|view| view.is_data_kept(run_id))? {
+                damaged.push(format!(
+                    "{why}; run {run_id} cannot be replayed or served, and `tieout recheck` makes a new one"
+                ));
+            }
+        }
+        known.sort_unstable();
+        for file in entries(&self.data_folder.join(SAVED_FOLDER)).flat_map(|day| entries(&day)) {
+            let is_new = file.file_name().is_some_and(|name| name.to_string_lossy().contains(&self.process_mark));
+            if !is_new && known.binary_search(&hasher.hash_one(&file)).is_err() {
+                remove_file(&file);
+            }
+        }
+        Ok(damaged)
+    }
+}
+
+async fn write(mut batches: SendableRecordBatchStream, path: &Path) -> Result<(), SaveError> {
+    let disk_error = |error: io::Error| SaveError::Disk(about(path, error));
+    let parquet_error = |error: ParquetError| match error {
+        ParquetError::External(error) => SaveError::Disk(about(path, error)),
+        other => SaveError::Rows(tieout_engine::Error::Data(format!("the rows cannot be saved as Parquet: {other}"))),
+    };
+    path.parent().map_or(Ok(()), fs::create_dir_all).map_err(disk_error)?;
+    let file = File::create_new(path).map_err(disk_error)?;
+    let properties = WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default())).build();
+    let mut writer = ArrowWriter::try_new(file, batches.schema(), Some(properties)).map_err(parquet_error)?;
+    let mut synced = 0;
+    while let Some(batch) = batches.try_next().await.map_err(|error| SaveError::Rows(error.into()))? {
+        writer.write(&batch).map_err(parquet_error)?;
+        if writer.memory_size() > ROW_GROUP_BYTES {
+            writer.flush().map_err(|error| SaveError::Disk(about(path, error)))?;
+        }
+        // One sync of a huge file would hold up every other on its disk, the ledger's too.
+        if writer.bytes_written() > synced + SYNC_BYTES {
+            let file = writer.inner().try_clone().map_err(disk_error)?;
+            on_disk(path, move |_| file.sync_data()).await?;
+            synced = writer.bytes_written();
+        }
+        tokio::task::yield_now().await;
+    }
+    writer.close().map(drop).map_err(|error| SaveError::Disk(about(path, error)))
+}
+
+async fn on_disk<T: Send + 'static>(
+    path: &Path,
+    work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+) -> Result<T, SaveError> {
+    let path = path.to_owned();
+    let done = spawn_blocking(move || work(&path).map_err(|error| about(&path, error))).await;
+    done.map_err(Error::from).flatten().map_err(SaveError::Disk)
+}
+
+fn about(path: &Path, error: impl std::fmt::Display) -> Error {
+    Error::Invalid(format!("{}: {error}", path.display()))
+}
+
+fn random_mark() -> String {
+    format!("{:012x}", fastrand::u64(..) >> 16)
+}
+
+fn day_folder(time: WallTime) -> String {
+    time.utc().format("%Y%m%d").to_string()
+}
+
+/// The file's length and SHA-256.
+fn digest(path: &Path) -> io::Result<(u64, String)> {
+    let mut hasher = Sha256::new();
+    let bytes = io::copy(&mut File::open(path)?, &mut hasher)?;
+    Ok((bytes, hex::encode(hasher.finalize())))
+}
+
+/// Syncs a new file, its day's folder, and the folder that holds that.
+fn sync_with_folders(path: &Path) -> io::Result<()> {
+    path.ancestors().take(3).try_for_each(|part| File::open(part)?.sync_all())
+}
+
+fn damage(path: &Path, bytes: u64) -> Option<String> {
+    match path.metadata().map(|file| file.len()) {
+        Ok(length) if length == bytes => None,
+        Ok(length) => Some(format!("{} is damaged: it has {length} of its {bytes} bytes", path.display())),
+        Err(error) => Some(format!("{} is damaged: {error}", path.display())),
+    }
+}
+
+fn remove_file(path: &Path) {
+    if let Some(error) = fs::remove_file(path).err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
+        warn!(file = %path.display(), %error, "saved rows could not be removed");
+    }
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}

@@ -1,0 +1,105 @@
+//! The one loader of `tieout.yaml`: the configuration, with a connector for each of its connections.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use tieout_connectors::{Connection, Systems};
+use tieout_core::SideName;
+use tieout_core::config::{self, Check, Config, Fields, MAX_FILE_BYTES, Reviewer};
+use tieout_engine::{MaskedColumns, syntax_errors};
+
+use crate::error::{Error, Result};
+
+type Connections = BTreeMap<String, Arc<Connection>>;
+
+pub struct Settings {
+    pub config: Arc<Config>,
+    connections: Connections,
+}
+
+impl Settings {
+    /// Reads `text`, the contents of `file`, with the variables of this process.
+    pub fn parse(text: &str, file: &Path, systems: &Systems) -> Result<Self> {
+        Self::parse_with(text, file, systems, &|name| std::env::var(name).ok())
+    }
+
+    pub fn parse_with(
+        text: &str,
+        file: &Path,
+        systems: &Systems,
+        environment: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Self> {
+        let mut reviewer = SettingsReviewer { systems, connections: Connections::new() };
+        let config =
+            Config::parse(text, file, environment, &mut reviewer).map_err(|error| Error::Invalid(error.to_string()))?;
+        Ok(Self { config: Arc::new(config), connections: reviewer.connections })
+    }
+
+    /// One connection and no checks, for a command that has no configuration file.
+    pub fn of_one_connection(name: &str, connection: Connection) -> Self {
+        Self { config: Arc::default(), connections: Connections::from([(name.to_owned(), Arc::new(connection))]) }
+    }
+
+    /// Takes over each connection of `running` that an edit has left alone, so that its slots stay counted.
+    pub fn replacing(mut self, running: &Self) -> Self {
+        for (name, connection) in &mut self.connections {
+            if let Some(same) = running.connections.get(name).filter(|old| old.limits == connection.limits) {
+                *connection = same.clone();
+            }
+        }
+        self
+    }
+
+    /// An old rule can outlive its connection.
+    pub fn connection(&self, name: &str) -> Result<&Connection> {
+        let missing = || Error::Invalid(format!("the connection `{name}` is no longer configured"));
+        self.connections.get(name).map(Arc::as_ref).ok_or_else(missing)
+    }
+}
+
+struct SettingsReviewer<'a> {
+    systems: &'a Systems,
+    connections: Connections,
+}
+
+impl Reviewer for SettingsReviewer<'_> {
+    fn read_connection(&mut self, name: &str, limits: &config::Connection, fields: Fields<'_>, folder: &Path) {
+        if let Some(connection) = self.systems.connection(limits, fields, folder) {
+            self.connections.insert(name.to_owned(), Arc::new(connection));
+        }
+    }
+
+    fn review_check(&self, Check { rule, policy }: &Check) -> Vec<(String, String)> {
+        let mut problems = syntax_errors(rule);
+        for side in SideName::BOTH {
+            if let Some(connection) = self.connections.get(&rule.side(side).connection) {
+                let misfits = connection.connector.misfits(rule, side).into_iter();
+                problems.extend(misfits.map(|(setting, why)| (format!("{side}.{setting}"), why.to_owned())));
+            }
+        }
+        if let Err(why) = MaskedColumns::of(rule, &policy.mask).check(rule) {
+            problems.push(("mask".into(), why.to_string()));
+        }
+        problems
+    }
+}
+
+/// The text of a configuration file.
+pub fn read_text(file: &Path) -> Result<String> {
+    let refuse = |why: &dyn std::fmt::Display| Error::Invalid(format!("{}: {why}", file.display()));
+    let mut bytes = Vec::new();
+    File::open(file)
+        .and_then(|open| open.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| refuse(&error))?;
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(refuse(&format_args!("a configuration may have at most {} MiB", MAX_FILE_BYTES >> 20)));
+    }
+    // This also follows a byte-order mark.
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
+        _ => Err(refuse(&"it is not UTF-8 text; save it as UTF-8")),
+    }
+}

@@ -1,0 +1,188 @@
+//! A rule's two tables, each pinned at one version.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
+
+use futures::TryStreamExt;
+use tieout_connectors::{KeyRequest, Pinned, ReadSession};
+use tieout_core::summary::counted;
+use tieout_core::{Duration, PerSide, SideName, WallTime, Window};
+use tieout_engine::Table;
+use tokio::time::Instant;
+
+use crate::columns::{ColumnChoice, Unreadable};
+use crate::error::{Error, Result};
+use crate::runner::Job;
+
+/// About what a key costs in memory while it is looked up.
+const BYTES_PER_KEY: usize = 400;
+/// How many of the source's later keys are looked up, to see whether a target that is read by key has moved on.
+const KEYS_TO_TRY: usize = 100;
+
+/// The sessions of one read. Two sides on one connection share theirs.
+pub struct Sessions<'a> {
+    job: Job<'a>,
+    now: WallTime,
+    deadline: Instant,
+    by_connection: HashMap<&'a str, ReadSession>,
+}
+
+impl<'a> Sessions<'a> {
+    pub fn new(job: Job<'a>, time_limit: Duration) -> Self {
+        let deadline = Instant::now() + time_limit.to_std();
+        Self { job, now: (job.runner.clock)(), deadline, by_connection: HashMap::new() }
+    }
+
+    pub async fn pin(&mut self, name: SideName, unreadable: Vec<Unreadable>) -> Result<PinnedSide<'a>> {
+        let side = self.job.rule.side(name);
+        let connection = self.job.runner.settings.connection(&side.connection)?;
+        let session = match self.by_connection.entry(&side.connection) {
+            Entry::Occupied(session) => session.into_mut(),
+            Entry::Vacant(vacancy) => vacancy.insert(connection.session(self.now, self.deadline)),
+        };
+        let pinned = connection.connector.pin(&side.table, session).await.map_err(cannot_be_read(name))?;
+        Ok(PinnedSide { job: self.job, name, pinned, unreadable })
+    }
+}
+
+fn cannot_be_read(side: SideName) -> impl Fn(tieout_connectors::Error) -> Error {
+    move |error| error.within(format_args!("the {side} cannot be read")).into()
+}
+
+pub struct PinnedSide<'a> {
+    job: Job<'a>,
+    pub name: SideName,
+    pub pinned: Box<dyn Pinned>,
+    /// The columns that earlier reads of this run have given up on.
+    pub unreadable: Vec<Unreadable>,
+}
+
+impl PinnedSide<'_> {
+    /// A table with at least the rows of `window` that have one of `keys`, or that the side can list by itself.
+    pub async fn table(&self, window: Option<Window>, keys: HashSet<String>) -> Result<Table> {
+        let rule = self.job.rule;
+        let table = match window {
+            Some(window) => self.pinned.fetch(KeyRequest { side: rule.side(self.name), rule, window, keys }).await,
+            None => self.pinned.table().await,
+        };
+        table.map_err(cannot_be_read(self.name))
+    }
+
+    /// `compared` names the columns that a rule with no `compare` has found on both sides.
+    pub fn choose_columns(&self, table: &Table, compared: &[String]) -> Result<ColumnChoice> {
+        ColumnChoice::new(self.job, self.name, table.schema(), compared, &self.pinned.column_access(), &self.unreadable)
+    }
+
+    /// `table` without the columns that cannot be read, so that not even a change log, which reads all, touches them.
+    pub async fn readable(&self, table: &Table) -> Result<Table> {
+        let columns = self.choose_columns(table, &[])?;
+        Ok(self.job.engine.select(table.clone(), |name| columns.is_readable(name)).await?)
+    }
+
+    /// The keys that `table` has in `window`. It stops once it has `enough`.
+    async fn keys(&self, table: &Table, window: Option<Window>, enough: usize) -> Result<HashSet<String>> {
+        let Job { engine, rule, .. } = self.job;
+        let locate = |error| self.job.locate(error);
+        let rows = engine.rows(rule, self.name, self.readable(table).await?, window).await.map_err(locate)?;
+        let needed = engine.identifying_columns(rule, self.name, rows.schema()).map_err(locate)?;
+        let rows = engine.select(rows, |name| needed.contains(name)).await?;
+        let keys_of = engine.key_reader(rule, self.name, rows.schema()).map_err(locate)?;
+
+        let mut batches = engine.read(rows).await?;
+        let mut keys = HashSet::new();
+        let memory = engine.reserve("keys to look up");
+        while keys.len() < enough
+            && let Some(batch) = batches.try_next().await?
+        {
+            keys.extend(keys_of(&batch)?.iter().flatten().take(enough - keys.len()).map(str::to_owned));
+            memory.try_resize(keys.len() * BYTES_PER_KEY)?;
+        }
+        Ok(keys)
+    }
+
+    /// Notes on what the comparison itself would hide.
+    pub async fn notes(&self, table: &Table, window: Window) -> Result<Vec<String>> {
+        let Job { engine, rule, .. } = self.job;
+        let repeated = engine.repeated_events(rule, self.name, table.clone(), window).await;
+        let mut notes = Vec::from_iter(repeated.map_err(|error| self.job.locate(error))?);
+        // The sweep counts these for a side that it can scan.
+        if self.pinned.is_read_by_key() {
+            let timeless = engine.rows_without_time(rule, self.name, table.clone()).await?;
+            if timeless > 0 {
+                notes.push(format!(
+                    "the {} has {} with no time, which no window holds",
+                    self.name,
+                    counted(timeless, "item")
+                ));
+            }
+        }
+        Ok(notes)
+    }
+}
+
+pub struct Sides<'a> {
+    pub job: Job<'a>,
+    pub each: PerSide<PinnedSide<'a>>,
+}
+
+impl<'a> Sides<'a> {
+    /// The source is pinned first, so that the target has had every chance to hold its rows.
+    pub async fn pin(job: Job<'a>, unreadable: PerSide<Vec<Unreadable>>) -> Result<Self> {
+        let mut sessions = Sessions::new(job, job.time_limit()?);
+        let source = sessions.pin(SideName::Source, unreadable.source).await?;
+        let target = sessions.pin(SideName::Target, unreadable.target).await?;
+        Ok(Self { job, each: PerSide { source, target } })
+    }
+
+    /// Tables that hold at least the rows of `window`. A side that is read by key is asked for the other's keys.
+    pub async fn tables(&self, window: Option<Window>) -> Result<PerSide<Table>> {
+        let PerSide { source, target } = &self.each;
+        if !source.pinned.is_read_by_key() && !target.pinned.is_read_by_key() {
+            let (source, target) =
+                futures::try_join!(source.table(window, HashSet::new()), target.table(window, HashSet::new()))?;
+            return Ok(PerSide { source, target });
+        }
+        let mut source_table = source.table(window, HashSet::new()).await?;
+        let source_keys = source.keys(&source_table, window, usize::MAX).await?;
+        let target_table = target.table(window, source_keys.clone()).await?;
+        if source.pinned.is_read_by_key() {
+            let other_keys = &target.keys(&target_table, window, usize::MAX).await? - &source_keys;
+            if !other_keys.is_empty() {
+                source_table = source.table(window, other_keys).await?;
+            }
+        }
+        Ok(PerSide::new(source_table, target_table))
+    }
+
+    /// Whether the source has rows in `range`, and the target has none.
+    pub async fn is_target_without(&self, tables: &PerSide<Table>, range: Window) -> Result<bool> {
+        let Job { engine, rule, .. } = self.job;
+        let mut target = tables.target.clone();
+        if self.each.target.pinned.is_read_by_key() {
+            // The earliest rows are the likeliest to have landed.
+            let next = Some(Window { end: range.start + rule.window, ..range });
+            let mut keys = self.each.source.keys(&tables.source, next, KEYS_TO_TRY).await?;
+            keys.extend(self.each.source.keys(&tables.source, Some(range), KEYS_TO_TRY).await?);
+            target = self.each.target.table(next, keys).await?;
+        }
+        Ok(!engine.has_rows(rule, SideName::Target, target, range).await?
+            && engine.has_rows(rule, SideName::Source, tables.source.clone(), range).await?)
+    }
+
+    /// What a result covers, in words, with what these systems keep it from seeing.
+    pub fn scope(&self, window: Option<Window>) -> String {
+        let mut scope = self.job.rule.scope(window);
+        if self.each.source.pinned.is_read_by_key() {
+            scope += "; the source was listed by an index, which can lag";
+        }
+        if self.each.target.pinned.is_read_by_key() && self.job.rule.target.index.is_none() {
+            scope += "; the target was read by key, so extra rows in it cannot be seen";
+        }
+        scope
+    }
+
+    /// Fails if a side has been written over since it was pinned.
+    pub fn confirm(&self, may_have_grown: bool) -> Result<()> {
+        self.each.iter().try_for_each(|side| side.pinned.confirm(may_have_grown).map_err(cannot_be_read(side.name)))
+    }
+}

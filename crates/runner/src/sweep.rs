@@ -1,0 +1,41 @@
+//! The sweep: finds the windows whose rows have changed, by each side's `version`.
+
+use std::collections::{BTreeSet, HashSet};
+
+use tieout_core::PerSide;
+use tieout_core::comparison::RowVersion;
+use tieout_scheduler::{SweepOutcome, SweepTask};
+
+use crate::error::Result;
+use crate::runner::Runner;
+use crate::sides::Sides;
+
+impl Runner {
+    pub async fn sweep(&self, task: &SweepTask) -> Result<SweepOutcome> {
+        let job = self.job(&task.check, &task.rule);
+        job.guard(async {
+            let sides = Sides::pin(job, PerSide::default()).await?;
+            let mut outcome = SweepOutcome::default();
+            let mut changed = BTreeSet::new();
+            for side in [&sides.each.source, &sides.each.target] {
+                if task.rule.side(side.name).version.is_none() || side.pinned.is_read_by_key() {
+                    continue;
+                }
+                let table = side.readable(&side.table(None, HashSet::new()).await?).await?;
+                let since = (task.changed_after, task.changed_above[side.name]);
+                let changes = self.engine.changes(&task.rule, side.name, table.clone(), task.range, since).await?;
+                let add = |time, digest: u64| {
+                    let sum = outcome.fingerprints.entry(task.calendar.window_at(time).start).or_default();
+                    *sum = sum.wrapping_add(digest);
+                };
+                self.engine.fingerprints(&task.rule, side.name, table, task.recent, add).await?;
+                changed.extend(changes.times.into_iter().map(|time| task.calendar.window_at(time).start));
+                outcome.greatest[side.name] = changes.greatest.map(RowVersion::Number);
+                outcome.rows_without_time += changes.rows_without_time;
+            }
+            sides.confirm(true)?;
+            Ok(SweepOutcome { changed: changed.into_iter().collect(), ..outcome })
+        })
+        .await
+    }
+}

@@ -1,0 +1,15 @@
+//! Why the scheduler could not do what it was asked.
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The request is wrong, and always will be.
+    #[error("{0}")]
+    Invalid(String),
+    /// The request is sound, but not allowed as things stand.
+    #[error("{0}")]
+    Refused(String),
+    #[error(transparent)]
+    Ledger(#[from] tieout_ledger::Error),
+}

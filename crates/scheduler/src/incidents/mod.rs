@@ -1,0 +1,196 @@
+//! Who is told what, when a window goes bad or recovers.
+
+mod readers;
+
+use std::collections::HashSet;
+
+use tieout_core::config::{Channel, Mode, Policy};
+use tieout_core::difference::Tracked;
+use tieout_core::incident::{Incident, Notice, NoticeKind, Trouble};
+use tieout_core::lifecycle::{Context, State, WindowRecord};
+use tieout_core::summary::{self, counted};
+use tieout_core::{Window, Zone};
+use tieout_ledger::records::IdKind;
+
+use crate::step::Step;
+use crate::{Result, upstream};
+
+const KEYS_PER_NOTICE: usize = 10_000;
+
+/// Opens and closes one check's incidents, and queues its notices.
+pub struct Notifier<'a> {
+    pub step: &'a Step<'a>,
+    pub check: &'a str,
+    pub policy: &'a Policy,
+    pub zone: Zone,
+}
+
+impl Notifier<'_> {
+    /// Call this after every change to a window.
+    pub fn review(&self, record: &mut WindowRecord, context: &Context<'_>) -> Result<()> {
+        if self.policy.mode == Mode::Observe {
+            return self.withdraw(record, "the check is now only observed");
+        }
+        for (family, id) in record.schedule.incidents.clone() {
+            if record.has_recovered_from(family) {
+                record.schedule.incidents.remove(&family);
+                self.leave(id, None)?;
+            }
+        }
+        let trouble = record.trouble(context).filter(|(_, at)| *at <= context.now).map(|(trouble, _)| trouble);
+        if let Some(trouble) = trouble.filter(|trouble| !record.schedule.incidents.contains_key(&trouble.family()))
+            && !record.schedule.silent
+        {
+            let reason = record.status.reason.clone().unwrap_or_default();
+            let what =
+                if trouble == Trouble::Error { format!("the comparison cannot finish: {reason}") } else { reason };
+            self.join(record, trouble, &what)?;
+            if record.status.state == State::Failed {
+                self.tell_downstream_readers(record.window, &what)?;
+            }
+        }
+        if record.schedule.has_readers {
+            self.tell_readers(record, trouble.is_some() && record.status.state == State::Failed)?;
+        }
+        Ok(())
+    }
+
+    /// Takes the window out of its incidents, though it has not recovered. A loss stays.
+    pub fn withdraw(&self, record: &mut WindowRecord, why: &str) -> Result<()> {
+        for (family, id) in record.schedule.incidents.clone() {
+            if family != Trouble::GenuineLoss || record.has_recovered_from(family) {
+                record.schedule.incidents.remove(&family);
+                self.leave(id, Some(why).filter(|_| family != Trouble::GenuineLoss))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn report_losses(&self, record: &mut WindowRecord, context: &Context<'_>, tracked: &Tracked) -> Result<()> {
+        if tracked.newly_lost.is_empty() || record.schedule.silent || self.policy.mode == Mode::Observe {
+            return Ok(());
+        }
+        let keys: HashSet<_> = tracked.newly_lost.iter().collect();
+        let is_new = |key: &Option<String>| key.as_ref().is_some_and(|key| keys.contains(key));
+        let lost: Vec<_> = tracked.differences.iter().filter(|difference| is_new(&difference.finding.key)).collect();
+        let what = summary::describe(context.rule, &Default::default(), &lost);
+        let what = format!("{what}, still absent after {}", context.rule.loss_after);
+
+        let held = record.schedule.incidents.get(&Trouble::GenuineLoss).copied();
+        let incident = match held.map(|id| self.step.read.incident(id)).transpose()?.flatten() {
+            // An acknowledgement covers the losses that its author knew of.
+            Some(incident) if incident.acknowledgement.is_some() => {
+                let incident = Incident { acknowledgement: None, ..incident };
+                self.step.write.put_incident(&incident)?;
+                self.notify(&incident, NoticeKind::Alert, record.window, self.sentence(record.window, &what))?;
+                incident
+            }
+            Some(incident) => incident,
+            None => self.join(record, Trouble::GenuineLoss, &what)?,
+        };
+        let parts = tracked.newly_lost.chunks(KEYS_PER_NOTICE);
+        let count = parts.len() as u64;
+        for (part, keys) in (1..).zip(parts) {
+            let text = self.sentence(record.window, &format!("re-sync {}", counted(keys.len() as u64, "key")));
+            let notice = Notice::about(&incident, NoticeKind::Resync, record.window, text, self.step.now);
+            self.send(&Notice { part: Some((part, count)), keys: keys.to_vec(), ..notice })?;
+        }
+        Ok(())
+    }
+
+    /// Alertmanager holds alerts that fire and resolve; the other notices are events, for the webhook alone.
+    pub fn send(&self, notice: &Notice) -> Result<()> {
+        let is_alert = matches!(notice.kind, NoticeKind::Alert | NoticeKind::Recovery);
+        let channels = self.step.config.alerts.route(notice.owner.as_deref()).keys().copied();
+        let channels: Vec<_> = channels.filter(|channel| is_alert || *channel == Channel::Webhook).collect();
+        Ok(self.step.write.add_notice(notice, &channels)?)
+    }
+
+    pub fn sentence(&self, window: Window, what: &str) -> String {
+        format!("{} {}: {}.", self.check, window.label(self.zone), what.trim_end_matches('.'))
+    }
+
+    fn notify(&self, incident: &Incident, kind: NoticeKind, window: Window, text: String) -> Result<()> {
+        self.send(&Notice::about(incident, kind, window, text, self.step.now))
+    }
+
+    /// Extends the incident that the window is next to, or opens one.
+    fn join(&self, record: &mut WindowRecord, trouble: Trouble, what: &str) -> Result<Incident> {
+        let window = record.window;
+        let mut neighbour = None;
+        for incident in self.step.read.incidents_near(self.check, window.start)? {
+            if self.can_extend(&incident, trouble, window)? {
+                neighbour = Some(incident);
+                break;
+            }
+        }
+        let is_news = neighbour.as_ref().is_none_or(|incident| incident.closed_at.is_some());
+        let mut incident = match neighbour {
+            Some(incident) => incident,
+            None => Incident {
+                id: self.step.write.next_id(IdKind::Incident)?,
+                check: self.check.to_owned(),
+                owner: self.policy.owner.clone(),
+                trouble,
+                summary: String::new(),
+                first_window: window,
+                range: window,
+                window_count: 0,
+                outstanding: 0,
+                opened_at: self.step.now,
+                closed_at: None,
+                acknowledgement: None,
+            },
+        };
+        incident.range = incident.range.hull(window);
+        incident.window_count += 1;
+        incident.outstanding += 1;
+        if is_news {
+            let mut text = self.sentence(window, what);
+            if let Some(hop) = upstream::first_bad_hop(self.check, window, self.step)? {
+                text += &format!(" The first bad hop is {hop}.");
+            }
+            incident =
+                Incident { summary: text, first_window: window, closed_at: None, acknowledgement: None, ..incident };
+            self.notify(&incident, NoticeKind::Alert, window, incident.summary.clone())?;
+        }
+        self.step.write.put_incident(&incident)?;
+        record.schedule.incidents.insert(trouble.family(), incident.id);
+        Ok(incident)
+    }
+
+    fn can_extend(&self, incident: &Incident, trouble: Trouble, window: Window) -> Result<bool> {
+        let range = incident.range;
+        let between = Window { start: range.end.min(window.end), end: range.start.max(window.start) };
+        Ok(match trouble.family() {
+            family if family != incident.trouble.family() => false,
+            Trouble::GenuineLoss if incident.acknowledgement.is_some() => false,
+            // As a job catches up, each window may recover just before the next is late. That is still one incident.
+            _ if incident.closed_at.is_some() => true,
+            // A side that cannot be read breaks whichever windows happen to be looked at.
+            Trouble::Error | Trouble::NotRun => true,
+            _ => !self.step.read.has_passed_window(self.check, between)?,
+        })
+    }
+
+    fn leave(&self, id: i64, why: Option<&str>) -> Result<()> {
+        let Some(mut incident) = self.step.read.incident(id)? else { return Ok(()) };
+        incident.outstanding = incident.outstanding.saturating_sub(1);
+        self.store(&mut incident, why)
+    }
+
+    /// Stores an incident, closing it if nothing more holds it open.
+    pub fn store(&self, incident: &mut Incident, why: Option<&str>) -> Result<()> {
+        if incident.closed_at.is_none() && incident.can_close() {
+            incident.closed_at = Some(self.step.now);
+            let windows = counted(incident.window_count, "window");
+            let what = match (why, incident.trouble) {
+                (Some(why), _) => format!("closed, as {why}"),
+                (None, Trouble::Error | Trouble::NotRun) => format!("recovered; runs finish again, for {windows}"),
+                (None, _) => format!("recovered; {windows} passed"),
+            };
+            self.notify(incident, NoticeKind::Recovery, incident.range, self.sentence(incident.range, &what))?;
+        }
+        Ok(self.step.write.put_incident(incident)?)
+    }
+}
