@@ -12,6 +12,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any, Self
 
+import boto3
+from botocore.config import Config
+
 from databases.server import PASSWORD
 from harness.ports import HeldPort
 from harness.process import Process
@@ -71,6 +74,11 @@ class Moto:
         self.port = self._held.number
         self.endpoint = f"http://127.0.0.1:{self.port}"
         self._folder = folder
+
+    def client(self, service: str) -> Any:
+        """A boto3 client that goes straight to moto, with dummy keys."""
+        session = boto3.Session(ACCESS_KEY_ID, "testing", region_name=REGION)
+        return session.client(service, endpoint_url=self.endpoint, config=Config(proxies={}, defaults_mode="legacy"))
 
     def send(self, request: Request) -> Reply:
         headers = {name: value for name, value in request.headers.items() if name not in FRAMING_HEADERS}

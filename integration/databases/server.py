@@ -1,4 +1,4 @@
-"""What the PostgreSQL, MySQL and MariaDB test servers share: a folder, a port, accounts, and a life of one `with` block."""
+"""What the SQL test servers share: a folder, a port, accounts, and a life of one `with` block."""
 
 import os
 import pwd

@@ -41,6 +41,32 @@ def run_check(folder, name=CHECK, start=START, env=None, binary=None):
     return {**done.json, "code": done.code}
 
 
+def validate(folder, binary=None):
+    return command("validate", "--connect", cwd=folder, binary=binary)
+
+
+def latest_run(service, start=START, name=CHECK):
+    return service.runs(name, start)[-1]
+
+
+def kept_rows(service, role, run):
+    """What this run kept of its source or its target."""
+    return service.table(f"SELECT * FROM {role}_rows({run['run_id']})")
+
+
+def replayed(service, run):
+    """The kind of each key's difference in a replay, which must match what the run recorded."""
+    done = service.command("replay", run["run_id"], "--format", "json")
+    assert done.code == 0, done
+    assert done.json["matches"]
+    return dict(pick(done.json["differences"], "key", "kind"))
+
+
+def found_by_sql(service, run):
+    """The kind of each key's difference, by the query that the run gives for pasting into a client."""
+    return dict(pick(service.rows(run["sql"]), "key", "kind"))
+
+
 def kinds(result):
     assert result["state"] != "error", result["reason"]
     return dict(pick(result["differences"], "key", "kind"))

@@ -1,10 +1,8 @@
 """Each server starts when a test first needs it, and serves the rest. Every test makes tables of its own."""
 
-import boto3
 import pytest
-from botocore.config import Config
 
-from databases.aws import ACCESS_KEY_ID, REGION, AwsProxy, Moto
+from databases.aws import AwsProxy, Moto
 from databases.doris import Doris
 from databases.mariadb import MariaDb
 from databases.mysql import MySql
@@ -12,7 +10,7 @@ from databases.postgres import Postgres
 from databases.server import url
 from harness.service import Service
 from tests.databases.checks import ENVIRONMENT, configuration, run_check
-from tests.databases.stores import DynamoStore, ParquetStore, SqlStore
+from tests.databases.stores import CsvStore, DynamoStore, ParquetStore, SqlStore
 from tests.pipeline import START
 
 
@@ -60,9 +58,7 @@ def moto(tmp_path_factory):
 @pytest.fixture(scope="session")
 def aws_clients(moto):
     """They go straight to moto, so the proxy sees tieout's requests alone."""
-    session = boto3.Session(ACCESS_KEY_ID, "testing", region_name=REGION)
-    settings = Config(proxies={}, defaults_mode="legacy")
-    return {name: session.client(name, endpoint_url=moto.endpoint, config=settings) for name in ("s3", "dynamodb")}
+    return {name: moto.client(name) for name in ("s3", "dynamodb")}
 
 
 @pytest.fixture
@@ -79,6 +75,11 @@ def dynamodb(aws_clients, proxy):
 @pytest.fixture
 def parquet(tmp_path):
     return ParquetStore(tmp_path)
+
+
+@pytest.fixture
+def csv(tmp_path):
+    return CsvStore(tmp_path)
 
 
 @pytest.fixture

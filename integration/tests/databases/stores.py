@@ -3,6 +3,8 @@
 Rows have a key `id`, a value `v` and a business time `paid_at`, unless a test names others.
 """
 
+import csv
+import io
 import itertools
 import json
 from dataclasses import dataclass, replace
@@ -13,7 +15,7 @@ import pyarrow as pa
 import pytest
 
 from databases.server import url
-from harness.files import replace_parquet
+from harness.files import replace_bytes, replace_parquet
 from tests.pipeline import START
 
 TIME = pa.timestamp("us", "UTC")
@@ -23,6 +25,8 @@ ALL = (*SQL, "dynamodb")
 # One worker runs each group, so that its servers start once. The second group's tests spend longer waiting.
 SHARED_SERVERS = pytest.mark.xdist_group("databases")
 OTHER_SHARED_SERVERS = pytest.mark.xdist_group("databases-waiting")
+ROLES = ("source", "target")
+each_role = pytest.mark.parametrize("role", ROLES)
 _numbers = itertools.count(1)
 
 
@@ -47,6 +51,13 @@ def payments(numbers, times=None):
     """Key `k-00007` has the amount 7.25."""
     keys = pa.array([f"k-{number:05}" for number in numbers], pa.string())
     return timed(pa.table({"id": keys, "v": money(*(f"{number}.25" for number in numbers))}), times)
+
+
+def with_columns(table, **values):
+    """Adds columns that each hold one value in every row."""
+    for name, value in values.items():
+        table = table.append_column(name, pa.repeat(value, len(table)))
+    return table
 
 
 @dataclass(frozen=True)
@@ -79,6 +90,24 @@ class ParquetStore:
         replace_parquet(self.folder / placed.name, table)
 
 
+class CsvStore:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def put(self, table):
+        placed = Table({"type": "files", "path": str(self.folder)}, {"table": f"{new_name()}.csv"})
+        self.rewrite(placed, table)
+        return placed
+
+    def rewrite(self, placed, table):
+        text = io.StringIO()
+        lines = csv.writer(text)
+        lines.writerow(table.column_names)
+        for row in table.to_pylist():
+            lines.writerow(value.isoformat() if isinstance(value, datetime) else value for value in row.values())
+        replace_bytes(self.folder / placed.name, text.getvalue().encode())
+
+
 class SqlStore:
     """`kind` is the connection's type. Doris keeps no zones, so its times are UTC clock readings."""
 
@@ -95,7 +124,12 @@ class SqlStore:
             return f"{zoned if arrow.tz and self.kind != 'doris' else local}({FRACTION_DIGITS[arrow.unit]}) NULL"
         if arrow == pa.uint64():
             return {"postgres": "NUMERIC(20)", "mysql": "BIGINT UNSIGNED", "doris": "DECIMAL(39, 0)"}[self.kind]
-        plain = {pa.string(): "VARCHAR(64)", pa.int64(): "BIGINT", pa.float64(): "DOUBLE PRECISION"}
+        plain = {
+            pa.string(): "VARCHAR(64)",
+            pa.int64(): "BIGINT",
+            pa.float64(): "DOUBLE PRECISION",
+            pa.date32(): "DATE",
+        }
         return "JSON" if arrow == pa.json_() else plain[arrow]
 
     def table(self, name):
@@ -117,6 +151,13 @@ class SqlStore:
     def rewrite(self, placed, table):
         self.server.execute(f"DELETE FROM {placed.name}")
         self.add(placed, table)
+
+    def account(self, placed, columns):
+        """The same table, through a new account that may read these columns and nothing else."""
+        user = f"account_{new_name()}"
+        self.server.create_account(user)
+        self.server.execute(f"GRANT SELECT ({', '.join(columns)}) ON {placed.name} TO {user}")
+        return placed.via(url=url(self.server.scheme, self.server.port, user))
 
     def view(self, placed, condition):
         name = new_name()
@@ -187,6 +228,11 @@ class DynamoStore:
         for item in self.client.scan(TableName=placed.name)["Items"]:
             self.client.delete_item(TableName=placed.name, Key={"id": item["id"]})
         self.add(placed, table)
+
+
+def sides(role, tested, other):
+    """The source and the target, when `tested` plays this role."""
+    return (tested, other) if role == "source" else (other, tested)
 
 
 def without_index(table):
