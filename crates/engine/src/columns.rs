@@ -47,18 +47,19 @@ impl SideQuery<'_> {
 }
 
 impl Engine {
-    /// The columns without which a side's rows could not be compared, or compared again in a replay. `compared` names the
+    /// The columns without which a side's rows could not be compared, or compared again in a replay. `shared` names the
     /// columns that a rule with no `compare` has found on both sides.
     pub fn used_columns(
         &self,
         rule: &Rule,
         side: SideName,
         schema: SchemaRef,
-        compared: &[String],
+        shared: &[String],
     ) -> Result<ColumnNames> {
         let query = SideQuery::new(self, rule, side, schema)?;
         let settings = query.side;
-        let mut names: Vec<&String> = rule.key.iter().chain(compared).chain(rule.compare.iter().flatten()).collect();
+        let mut names: Vec<&String> = rule.key.iter().chain(shared).chain(rule.compare.iter().flatten()).collect();
+        names.extend(rule.tolerance.keys().chain(&rule.trim).chain(&rule.ignore_case));
         names.extend(rule.totals.iter().chain(&rule.dimensions).chain(&settings.group_by));
         names.extend([&settings.time, &settings.version, &settings.written_at, &settings.offset].into_iter().flatten());
         if let Some(changelog) = &settings.changelog {

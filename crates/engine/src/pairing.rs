@@ -52,6 +52,10 @@ pub struct Pairing {
     pub(crate) assertions: PerSide<Vec<(String, String)>>,
     pub(crate) notes: Vec<String>,
     pub(crate) masked: Vec<String>,
+    /// What a rule with no `compare` has found on both sides. A side with no rows may have no known columns, and shares none.
+    pub shared: Vec<String>,
+    /// The columns that are not compared because only one side has them.
+    pub alone: PerSide<Vec<String>>,
     group_by: Vec<String>,
     sample: Option<Sample>,
 }
@@ -73,6 +77,8 @@ impl Engine {
             assertions: Default::default(),
             notes: Vec::new(),
             masked: Vec::new(),
+            shared: Vec::new(),
+            alone: PerSide::default(),
             group_by: Vec::new(),
             sample: rule.sample,
         };
@@ -132,6 +138,9 @@ impl Pairing {
 
     fn add_values(&mut self, rule: &Rule, sides: &PerSide<SideQuery<'_>>) -> Result<()> {
         let shared = if rule.compare.is_none() { self.shared_columns(sides)? } else { Vec::new() };
+        if !sides.iter().any(SideQuery::has_unknown_columns) {
+            self.shared.clone_from(&shared);
+        }
         for name in rule.compare.as_ref().unwrap_or(&shared) {
             self.add(sides, name, "compare")?;
         }
@@ -195,6 +204,7 @@ impl Pairing {
         for (query, alone) in sides.iter().zip(self.unpaired(sides).iter()) {
             let side = query.name;
             let absent = Vec::from_iter(query.absent_names());
+            self.alone[side] = alone.iter().map(|name| (*name).to_owned()).collect();
             if !alone.is_empty() {
                 self.notes.push(format!("not compared, as only the {side} has them: {}", alone.join(", ")));
             }
@@ -329,7 +339,7 @@ impl Pairing {
     }
 
     /// The key's columns, and then those that are compared.
-    pub fn compared_names(&self) -> Vec<String> {
+    fn compared_names(&self) -> Vec<String> {
         self.columns[..self.values_end].iter().map(|column| column.name.clone()).collect()
     }
 

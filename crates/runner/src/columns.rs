@@ -3,10 +3,10 @@
 
 use arrow::datatypes::SchemaRef;
 use tieout_connectors::ColumnAccess;
-use tieout_core::SideName;
 use tieout_core::comparison::LeftOut;
 use tieout_core::config::Keep;
-use tieout_engine::{ColumnNames, column_named, is_schemaless};
+use tieout_core::{PerSide, SideName};
+use tieout_engine::{ColumnNames, Pairing, column_named, is_schemaless};
 
 use crate::error::{Error, Result};
 use crate::runner::Job;
@@ -34,20 +34,22 @@ pub struct ColumnChoice {
     unreadable: Vec<Unreadable>,
     /// The names in a `keep` list that the table lacks, or that the account may not read.
     pub unavailable: Vec<String>,
-    may_hide_shared_columns: bool,
+    /// A change log with no `event_id` tells two events from two copies of one by all of their columns. With any column left
+    /// out, it would take some duplicates for copies.
+    reads_every_column: bool,
 }
 
 impl ColumnChoice {
-    /// Fails if the rule uses a column that the account may not read.
+    /// Fails if the rule needs a column that the account may not read.
     pub fn new(
         job: Job<'_>,
         side: SideName,
         schema: SchemaRef,
-        compared: &[String],
+        shared: &[String],
         access: &ColumnAccess,
         unreadable: &[Unreadable],
     ) -> Result<Self> {
-        let used = job.engine.used_columns(job.rule, side, schema.clone(), compared)?;
+        let used = job.engine.used_columns(job.rule, side, schema.clone(), shared)?;
         if let Some(denied) = access.denied.iter().find(|name| used.contains(*name)) {
             let message = format!(
                 "permission denied: the account may not read `{denied}` of the {side}, which the rule uses; grant it, or \
@@ -63,8 +65,12 @@ impl ColumnChoice {
             access: access.clone(),
             unreadable: unreadable.to_vec(),
             unavailable: Vec::new(),
-            may_hide_shared_columns: access.has_hidden && job.rule.compare.is_none(),
+            reads_every_column: job.rule.side(side).changelog.as_ref().is_some_and(|log| log.event_id.is_none()),
         };
+        if choice.reads_every_column && (access.has_hidden || !access.denied.is_empty()) {
+            let message = format!("permission denied: the account may read only some columns, and {}", advice(side));
+            return Err(Error::Misfit(job.at_setting(&format!("{side}.changelog"), &message)));
+        }
         match job.keep(side) {
             Keep::All => choice.wanted = choice.all.iter().cloned().collect(),
             Keep::NamedAnd(listed) => {
@@ -88,6 +94,15 @@ impl ColumnChoice {
             && self.unreadable.iter().flat_map(|fault| &fault.columns).any(|column| column == name)
     }
 
+    pub fn is_used(&self, name: &str) -> bool {
+        self.used.contains(name)
+    }
+
+    /// Why a column that the rule does not use is read all the same, if it is.
+    pub fn needed_for_copies(&self, name: &str) -> Option<String> {
+        (self.reads_every_column && self.all.iter().any(|column| column == name)).then(|| advice(self.side))
+    }
+
     pub fn is_readable(&self, name: &str) -> bool {
         !self.is_given_up(name) && !self.access.denied.iter().any(|denied| denied == name)
     }
@@ -108,12 +123,15 @@ impl ColumnChoice {
     }
 
     /// The columns to read again without, if `error` may be their fault and the rule does not use them. A system does not
-    /// always name the column, so with `may_guess` an error that names none is blamed on all that were kept unused.
-    pub fn blame(&self, error: &tieout_engine::Error, may_guess: bool) -> Option<Unreadable> {
+    /// always name the column, so an error that names none is blamed on all that were kept unused.
+    pub fn blame(&self, error: &tieout_engine::Error) -> Option<Unreadable> {
+        if self.reads_every_column {
+            return None;
+        }
         let why = error.to_string();
         let all_unused = || {
             let columns = self.kept_unused();
-            (may_guess && !columns.is_empty()).then(|| Unreadable { columns, why: why.clone(), is_certain: false })
+            (!columns.is_empty()).then(|| Unreadable { columns, why: why.clone(), is_certain: false })
         };
         match error {
             tieout_engine::Error::Unreadable(value) => {
@@ -148,9 +166,31 @@ impl ColumnChoice {
                 columns.join(", ")
             ));
         }
-        if self.may_hide_shared_columns {
-            notes.push(format!("the account may read only some of the {side}'s columns, and no other is compared"));
-        }
         notes
     }
+}
+
+fn advice(side: SideName) -> String {
+    format!("the {side}'s `changelog` reads every column to recognise copies of one event; give it an `event_id`")
+}
+
+/// A rule with no `compare` compares every column that both sides have. Fails if one of those may be hidden from an account.
+pub fn refuse_hidden_partners(job: Job<'_>, columns: &PerSide<ColumnChoice>, pairing: &Pairing) -> Result<()> {
+    for side in SideName::BOTH {
+        let other = side.other();
+        if job.rule.compare.is_some() || !columns[side].access.has_hidden {
+            continue;
+        }
+        let doubtful = match pairing.alone[other].as_slice() {
+            [] if columns[other].access.has_hidden => format!("those that the {other} hides"),
+            [] => continue,
+            names => format!("the {other}'s {}", names.join(", ")),
+        };
+        let message = format!(
+            "permission denied: the account may read only some of the {side}'s columns, and the rest may include \
+             {doubtful}; list `compare`"
+        );
+        return Err(Error::Misfit(job.at_setting(&format!("{side}.table"), &message)));
+    }
+    Ok(())
 }

@@ -34,23 +34,26 @@ impl Runner {
 impl<'a> CurrentTarget<'a> {
     async fn pin(job: Job<'a>, range: Window) -> Result<Self> {
         let Job { engine, rule, .. } = job;
-        let mut sessions = Sessions::new(job, job.timeout(SideName::Target)?);
-        let (target, table) = list(&mut sessions, rule, SideName::Target, range).await?;
+        let mut listed = list(job, SideName::Target, range).await?;
 
         // The source may be what is broken, so it is opened only if its columns are needed.
         let masked_columns = job.masked_columns();
-        let mut schemas = vec![(SideName::Target, table.schema())];
         let keeps_shared_columns = rule.compare.is_none() && *job.keep(SideName::Target) != Keep::All;
-        let mut compared = Vec::new();
-        if keeps_shared_columns || engine.check_mask(rule, &masked_columns, &schemas).is_err() {
-            let source = list(&mut sessions, rule, SideName::Source, range).await?.1.schema();
-            schemas.push((SideName::Source, source.clone()));
-            engine.check_mask(rule, &masked_columns, &schemas)?;
+        let masks_fit = engine.check_mask(rule, &masked_columns, &[(SideName::Target, listed.1.schema())]).is_ok();
+        let mut shared = Vec::new();
+        if keeps_shared_columns || !masks_fit {
+            // A run holds the source's connection while it waits for the target's, so the reverse could wait for ever.
+            drop(listed);
+            let source = list(job, SideName::Source, range).await?.1.schema();
+            listed = list(job, SideName::Target, range).await?;
+            let schemas = PerSide::new(source, listed.1.schema());
+            engine.check_mask(rule, &masked_columns, &SideName::BOTH.map(|side| (side, schemas[side].clone())))?;
             if keeps_shared_columns {
-                compared = engine.pair(rule, PerSide::new(source, table.schema()))?.compared_names();
+                shared = engine.pair(rule, schemas)?.shared;
             }
         }
-        let columns = target.choose_columns(&table, &compared)?;
+        let (target, table) = listed;
+        let columns = target.choose_columns(&table, &shared)?;
         Ok(Self { job, table: engine.select(table, |name| columns.is_readable(name)).await?, columns })
     }
 
@@ -68,15 +71,11 @@ impl<'a> CurrentTarget<'a> {
 }
 
 /// A side with every row of `range`. Whatever keeps it from being read is no fault of the gate's caller, who may try again.
-async fn list<'a>(
-    sessions: &mut Sessions<'a>,
-    rule: &Rule,
-    name: SideName,
-    range: Window,
-) -> Result<(PinnedSide<'a>, Table)> {
+async fn list(job: Job<'_>, name: SideName, range: Window) -> Result<(PinnedSide<'_>, Table)> {
+    let mut sessions = Sessions::new(job, job.timeout(name)?);
     let unavailable = |error: Error| Error::Unavailable(error.to_string());
     let side = sessions.pin(name, Vec::new()).await.map_err(unavailable)?;
-    if side.pinned.is_read_by_key() && rule.side(name).index.is_none() {
+    if side.pinned.is_read_by_key() && job.rule.side(name).index.is_none() {
         return Err(Error::Refused(format!(
             "the {name} has no `index`, so the rows of a window that has not passed cannot be listed"
         )));

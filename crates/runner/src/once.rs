@@ -34,7 +34,7 @@ impl Runner {
         let comparing = with_pinned_sides(job, move |sides| {
             async move {
                 let plan = Plan::new(sides, window).await?;
-                plan.compare(plan.rows.clone(), listing).await
+                Ok(plan.compare(plan.rows.clone(), listing).await?)
             }
             .boxed()
         });

@@ -5,7 +5,7 @@ use futures::future::BoxFuture;
 use tieout_core::{PerSide, SideName, Window};
 use tieout_engine::{Listing, Pairing, Report, Table};
 
-use crate::columns::{ColumnChoice, Unreadable};
+use crate::columns::{ColumnChoice, Unreadable, refuse_hidden_partners};
 use crate::error::{Error, Result};
 use crate::runner::Job;
 use crate::sides::Sides;
@@ -17,7 +17,7 @@ const MAX_READS_OF_CHANGING_TABLE: usize = 3;
 pub enum Stopped {
     Failed(Error),
     /// Another read may succeed without these columns, which the rule does not use.
-    ReadAgainWithout(PerSide<Option<Unreadable>>),
+    ReadAgainWithout(SideName, Unreadable),
 }
 
 impl<E: Into<Error>> From<E> for Stopped {
@@ -44,10 +44,7 @@ pub async fn with_pinned_sides<'a, T>(
             (Err(_), _) => reads += 1,
             (Ok(()), Ok(result)) => return Ok((result, sides)),
             (Ok(()), Err(Stopped::Failed(error))) => return Err(error),
-            (Ok(()), Err(Stopped::ReadAgainWithout(columns))) => {
-                unreadable.source.extend(columns.source);
-                unreadable.target.extend(columns.target);
-            }
+            (Ok(()), Err(Stopped::ReadAgainWithout(side, columns))) => unreadable[side].push(columns),
         }
     }
 }
@@ -80,9 +77,9 @@ impl<'a> Plan<'a> {
 
         // Columns are paired before any is left out, so that a grant cannot quietly narrow what is compared.
         let mut tables = sides.tables(window).await?;
-        let pairing = engine.pair(rule, schemas(&tables)).map_err(locate)?;
-        let compared = pairing.compared_names();
-        let columns = PerSide::try_from_fn(|side| sides.each[side].choose_columns(&tables[side], &compared))?;
+        let mut pairing = engine.pair(rule, schemas(&tables)).map_err(locate)?;
+        let columns = PerSide::try_from_fn(|side| sides.each[side].choose_columns(&tables[side], &pairing.shared))?;
+        refuse_hidden_partners(job, &columns, &pairing)?;
         let masked_columns = job.masked_columns();
         masked_columns.check(rule).map_err(locate)?;
         engine
@@ -100,25 +97,29 @@ impl<'a> Plan<'a> {
 
         let mut masked_by = PerSide::default();
         let mut rows_pairing = pairing.clone();
+        // Against a side with no known columns, all of the other's were paired, whether or not they are kept.
+        if rule.compare.is_none() && pairing.shared.is_empty() {
+            pairing = engine.pair(rule, schemas(&tables)).map_err(locate)?;
+            rows_pairing = engine.pair(rule, schemas(&rows)).map_err(locate)?;
+        }
         if !masked_columns.is_empty() {
-            masked_by = engine.masking(rule, &masked_columns, &pairing, schemas(&rows)).map_err(locate)?;
+            masked_by = engine.masking(rule, &masked_columns, &rows_pairing, schemas(&rows)).map_err(locate)?;
             for side in SideName::BOTH {
                 if let Some(sql) = &masked_by[side] {
                     rows[side] = engine.mask(rows[side].clone(), sql, job.runner.masks.key).await?;
                 }
             }
-            rows_pairing = engine.pair(rule, schemas(&rows)).map_err(locate)?.masked_from(&pairing, &masked_columns);
+            rows_pairing =
+                engine.pair(rule, schemas(&rows)).map_err(locate)?.masked_from(&rows_pairing, &masked_columns);
         }
         Ok(Self { sides, window, tables, pairing, columns, plain_rows, rows, rows_pairing, masked_by })
     }
 
     /// `rows` are [`Self::rows`], or saved copies of them.
-    pub async fn compare(&self, rows: PerSide<Table>, listing: Listing) -> Result<Report, Stopped> {
+    pub async fn compare(&self, rows: PerSide<Table>, listing: Listing) -> Result<Report> {
         let job = self.sides.job;
         let compared = job.engine.compare(&self.rows_pairing, rows, listing).await;
-        // A comparison reads an unused column only to find a change log's copies, so there is nothing to guess here.
-        let mut report = compared
-            .map_err(|error| stopped(PerSide::from_fn(|side| self.columns[side].blame(&error, false)), error))?;
+        let mut report = compared.map_err(|error| self.explained(error))?;
         for side in SideName::BOTH {
             report.comparison.notes.extend(self.columns[side].notes(job));
             if let Some(window) = self.window {
@@ -130,14 +131,22 @@ impl<'a> Plan<'a> {
 
     /// For an error in reading all of the columns that `side` keeps.
     pub fn stopped_by(&self, side: SideName, error: tieout_engine::Error) -> Stopped {
-        let mut blamed = PerSide::default();
-        blamed[side] = self.columns[side].blame(&error, true);
-        stopped(blamed, error)
+        match self.columns[side].blame(&error) {
+            Some(columns) => Stopped::ReadAgainWithout(side, columns),
+            None => self.explained(error).into(),
+        }
     }
-}
 
-fn stopped(blamed: PerSide<Option<Unreadable>>, error: tieout_engine::Error) -> Stopped {
-    if blamed.iter().any(Option::is_some) { Stopped::ReadAgainWithout(blamed) } else { error.into() }
+    fn explained(&self, error: tieout_engine::Error) -> Error {
+        if let tieout_engine::Error::Unreadable(value) = &error
+            && !self.columns.iter().any(|columns| columns.is_used(&value.column))
+            && let Some(advice) = self.columns.iter().find_map(|columns| columns.needed_for_copies(&value.column))
+        {
+            // The system's own message quotes the value, and this column may be one that is not to be kept.
+            return Error::Invalid(format!("a value of `{}` cannot be read, and {advice}", value.column));
+        }
+        error.into()
+    }
 }
 
 pub fn schemas(tables: &PerSide<Table>) -> PerSide<arrow::datatypes::SchemaRef> {

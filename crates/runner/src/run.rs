@@ -57,7 +57,9 @@ async fn read_and_compare(
         return Ok(Finished::Skipped(Outcome::NotReady));
     }
     let mut inputs = inputs(sides, task, failures).await?;
-    if task.unchanged_if.as_ref().is_some_and(|earlier| earlier.are_unchanged(&inputs)) {
+    if task.unchanged_if.as_ref().is_some_and(|earlier| earlier.are_unchanged(&inputs))
+        && can_reuse(sides.job.runner, task, saved).await
+    {
         return Ok(Finished::Skipped(Outcome::Unchanged));
     }
 
@@ -91,6 +93,16 @@ async fn read_and_compare(
         breakdowns,
     };
     Ok(Finished::Compared(Box::new(compared), held))
+}
+
+async fn can_reuse(runner: &Runner, task: &RunTask, saved: &SavedFiles) -> bool {
+    let Some(run) = &task.reused_run else { return true };
+    for side in SideName::BOTH {
+        if runner.reopen(saved, run, &task.rule, side, true).await.is_err() {
+            return false;
+        }
+    }
+    true
 }
 
 async fn inputs(sides: &Sides<'_>, task: &RunTask, failures: &Arc<Failures>) -> Result<Inputs> {

@@ -44,9 +44,11 @@ pub(crate) struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    /// Like a mask, `keep` is always the configuration's, whatever the version of the rule.
+    /// Like a mask, `keep` is always the configuration's, whatever the version of the rule. A check that has just
+    /// left the configuration keeps as little as it can.
     pub fn keep(self, side: SideName) -> &'a Keep {
-        self.runner.settings.config.checks.get(self.check).map_or(&Keep::All, |check| &check.policy.keep[side])
+        static NAMED: Keep = Keep::NamedAnd(Vec::new());
+        self.runner.settings.config.checks.get(self.check).map_or(&NAMED, |check| &check.policy.keep[side])
     }
 
     pub fn masked_columns(self) -> MaskedColumns {

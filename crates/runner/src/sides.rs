@@ -68,12 +68,12 @@ impl PinnedSide<'_> {
         table.map_err(cannot_be_read(self.name))
     }
 
-    /// `compared` names the columns that a rule with no `compare` has found on both sides.
-    pub fn choose_columns(&self, table: &Table, compared: &[String]) -> Result<ColumnChoice> {
-        ColumnChoice::new(self.job, self.name, table.schema(), compared, &self.pinned.column_access(), &self.unreadable)
+    /// `shared` names the columns that a rule with no `compare` has found on both sides.
+    pub fn choose_columns(&self, table: &Table, shared: &[String]) -> Result<ColumnChoice> {
+        ColumnChoice::new(self.job, self.name, table.schema(), shared, &self.pinned.column_access(), &self.unreadable)
     }
 
-    /// `table` without the columns that cannot be read, so that not even a change log, which reads all, touches them.
+    /// `table` without the columns that cannot be read, so that no query touches them.
     pub async fn readable(&self, table: &Table) -> Result<Table> {
         let columns = self.choose_columns(table, &[])?;
         Ok(self.job.engine.select(table.clone(), |name| columns.is_readable(name)).await?)

@@ -145,6 +145,19 @@ async fn a_run_is_skipped_until_a_side_or_its_keep_changes() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_recheck_replaces_a_saved_file_that_is_damaged_or_gone() {
+    let rows = "id,v,at\n1,10,@\n";
+    for damage in [|file| fs::write(file, "cut short"), fs::remove_file::<PathBuf>] {
+        let mut rig = Rig::new("", "", rows, rows);
+        let first = rig.run().await.unwrap();
+        damage(rig.saved_files().remove(0)).unwrap();
+        let second = rig.run().await.unwrap();
+        assert_ne!(second, first);
+        assert_eq!(rig.disagreements_of_replay(second).await, [""; 0]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn an_unreadable_column_fails_a_run_only_if_the_rule_uses_it() {
     let rows = "id,v,due,note,at\n1,10,02/03/2026,a,@\n";
     let mut rig = Rig::new("compare: [v],", "", rows, rows);
@@ -156,6 +169,22 @@ async fn an_unreadable_column_fails_a_run_only_if_the_rule_uses_it() {
     let mut rig = Rig::new("compare: [due],", "", rows, rows);
     assert!(rig.run().await.unwrap_err().to_string().contains("`date_order`"));
     assert_eq!(rig.saved_files(), [] as [PathBuf; 0]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_change_log_gives_up_a_column_only_if_its_events_have_ids() {
+    let log = "id,v,due,seq,op,event,at\n1,10,03/04/2026,1,c,a,@\n1,10,05/06/2026,1,c,a,@\n";
+    let side = |more| format!("changelog: {{ order: seq, operation: op, {more} }},");
+    let mut rig = Rig::new("compare: [v],", &side("event_id: event"), log, "id,v,at\n1,10,@\n");
+    let run_id = rig.run().await.unwrap();
+    assert_eq!(rig.rows(run_id, SideName::Source).await.left_out.unreadable, ["due"]);
+
+    let mut rig = Rig::new("compare: [v],", &side(""), log, "id,v,at\n1,10,@\n");
+    let rule = rig.runner.settings.config.checks["payments"].rule.clone();
+    let checked = rig.runner.check("payments", &rule, Some(rig.window()), Listing::All { samples: 0 }).await;
+    for error in [checked.err().unwrap().to_string(), rig.run().await.unwrap_err().to_string()] {
+        assert!(error.contains("`due`") && error.contains("`event_id`") && !error.contains("2026"), "{error}");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

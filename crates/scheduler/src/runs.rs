@@ -122,12 +122,19 @@ impl CheckState {
             Some(result) if !declares_loss && step.read.is_data_kept(result.run_id)? => Some(result.inputs.clone()),
             _ => None,
         };
+        let reused_run = match record.current_result() {
+            Some(result) if unchanged_if.is_some() && record.schedule.requested_at.is_some() => {
+                step.read.run_record(result.run_id)?
+            }
+            _ => None,
+        };
         Ok(Some(RunTask {
             check: self.name.clone(),
             window,
             max_samples: self.policy.max_samples,
             await_watermark: record.snapshot_to_await(&context),
             unchanged_if,
+            reused_run: reused_run.map(Box::new),
             awaited: step.read.awaited_keys(&self.name, window.start)?,
             previous_snapshot: record.status.result.as_ref().and_then(|result| result.target_snapshot),
             attempt,

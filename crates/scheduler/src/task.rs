@@ -8,7 +8,7 @@ use tieout_core::grid::Calendar;
 use tieout_core::lifecycle::{Attempt, Inputs};
 use tieout_core::verdict::Landing;
 use tieout_core::{EventTime, PerSide, Rule, WallTime, Window};
-use tieout_ledger::records::Fingerprints;
+use tieout_ledger::records::{Fingerprints, Run};
 
 #[derive(Clone, Debug)]
 pub enum Task {
@@ -36,6 +36,9 @@ pub struct RunTask {
     pub await_watermark: Option<EventTime>,
     /// Answer `Unchanged` if the inputs are still these.
     pub unchanged_if: Option<Inputs>,
+    /// For a run that was asked for: the run whose result `Unchanged` would reuse. If its rows can no longer be opened,
+    /// compare again, so that a recheck always mends a damaged file or a lost tag.
+    pub reused_run: Option<Box<Run>>,
     /// Keys that the target lacked at the last run: say when each that it now holds landed.
     pub awaited: Vec<String>,
     /// The target's snapshot at that run.

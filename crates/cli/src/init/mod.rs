@@ -143,6 +143,7 @@ pub async fn init(arguments: Init, systems: &Systems) -> Result<Answer> {
     let needs_editing = |error| Error::Invalid(format!("{} was written, and needs editing: {error}", file.display()));
     let tried = runner.try_check(&name, &runner.settings.config.checks[&name].rule).await.map_err(needs_editing)?;
     tried.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    eprintln!("note: each run saves the columns in `compare`; take a sensitive one out, or list it in `mask`");
     eprintln!("wrote {}; check its key, time, window and deadline", file.display());
     Ok(Answer::Passed)
 }

@@ -75,13 +75,15 @@ mod tests {
         assert_eq!((format(&connection), n), (3, 20));
     }
 
-    /// Comments may be improved. When a release adds a migration, add its hash here.
+    /// Comments may be improved. Add each new migration's hash here.
     #[test]
     fn a_released_migration_is_never_edited() {
         let hash = |script: &str| {
             let statements = script.lines().filter(|line| !line.starts_with("--")).flat_map(str::split_whitespace);
             hex::encode(&Sha256::digest(statements.collect::<Vec<_>>().join(" "))[..6])
         };
-        assert_eq!([LEDGER[0], CATALOG[0]].map(hash), ["61d54cd87cef", "fa247425945c"]);
+        let hashes = |scripts: &[&str]| scripts.iter().copied().map(hash).collect::<Vec<_>>();
+        assert_eq!(hashes(LEDGER), ["61d54cd87cef", "1f54950aada6"]);
+        assert_eq!(hashes(CATALOG), ["fa247425945c"]);
     }
 }
