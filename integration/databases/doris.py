@@ -51,6 +51,7 @@ class Session:
     zone_hours: int = 8
     timeout_seconds: int = 0
     row_limit: int = 1
+    has_ended: bool = False
     busy: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -138,6 +139,11 @@ class Doris(Node):
     def expire_tokens(self) -> None:
         self.logins.sessions.clear()
 
+    def end_idle_sessions(self) -> None:
+        """Their tokens stay valid."""
+        for session in self.logins.sessions.values():
+            session.has_ended = True
+
     def get_flight_info(
         self, context: flight.ServerCallContext, descriptor: flight.FlightDescriptor
     ) -> flight.FlightInfo:
@@ -146,6 +152,8 @@ class Doris(Node):
             raise flight.FlightInternalError("only CommandStatementQuery is served")
         sql = protobuf_fields(command[2])[1].decode()
         session: Session = context.get_middleware("login").session
+        if session.has_ended:
+            raise flight.FlightInternalError("get flight info statement failed, UserSession expire after access")
         if not session.busy.acquire(blocking=False):
             raise flight.FlightInternalError("the session is running another query")
         try:

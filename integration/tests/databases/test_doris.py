@@ -40,8 +40,9 @@ def test_a_backend_that_fails_is_an_error(doris_flight, stand_in, parquet, compa
     assert (result["state"], result["code"]) == ("error", 3)
 
 
+@pytest.mark.parametrize("ending", ["expire_tokens", "end_idle_sessions"])
 def test_a_token_is_reused_until_it_expires_and_the_new_session_is_set_up_again(
-    doris_flight, stand_in, parquet, service
+    doris_flight, stand_in, parquet, service, ending
 ):
     target = doris_flight.put(payments([1])).via(max_concurrency=1)
     service.configure(configuration(parquet.put(payments([1])), target))
@@ -49,7 +50,7 @@ def test_a_token_is_reused_until_it_expires_and_the_new_session_is_set_up_again(
     assert [service.recheck(CHECK, START).code for _ in range(2)] == [0, 0]
     assert stand_in.logins.count == 1
 
-    stand_in.expire_tokens()
+    getattr(stand_in, ending)()
     assert service.recheck(CHECK, START).code == 0
     assert stand_in.logins.count == 2
     assert {run["outcome"] for run in service.runs(CHECK, START)} == {"agreed"}

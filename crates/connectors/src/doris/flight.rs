@@ -85,15 +85,18 @@ async fn client(address: &Address, host: String, port: u16) -> Result<Client> {
     Ok(Client::new_from_inner(inner))
 }
 
+/// Doris reports an unknown token as UNAUTHENTICATED, and a session that it ended for being idle as INTERNAL.
+fn is_session_gone(status: &tonic::Status) -> bool {
+    status.code() == tonic::Code::Unauthenticated || status.message().contains("UserSession expire")
+}
+
 impl Session {
     /// Logs in if there is no session, or the server has forgotten it.
     async fn execute(&mut self, sql: &str) -> Result<FlightInfo> {
         self.is_busy = true;
         if self.frontend.token().is_some() {
             match self.in_session(sql).await {
-                Err(FlightError::Tonic(status)) if status.code() == tonic::Code::Unauthenticated => {
-                    self.frontend.clear_token()
-                }
+                Err(FlightError::Tonic(status)) if is_session_gone(&status) => self.frontend.clear_token(),
                 outcome => return Ok(outcome?),
             }
         }
