@@ -1,12 +1,17 @@
 import fcntl
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
 import pytest
 
 from harness.binary import tieout_binary
+from harness.ports import HeldPort
+from harness.process import Process
 from harness.service import Service
+from harness.waiting import until
+from harness.web import request
 from harness.webhook import Webhook
 from tests.pipeline import Pipeline
 
@@ -48,3 +53,28 @@ def service(tmp_path):
 @pytest.fixture
 def pipeline(webhook, service):
     return Pipeline(service, webhook)
+
+
+@pytest.fixture
+def alertmanager(tmp_path):
+    program = shutil.which(os.environ.get("TIEOUT_ALERTMANAGER", "prometheus-alertmanager"))
+    assert program, "TIEOUT_ALERTMANAGER must name an Alertmanager. The Make targets set it."
+    (tmp_path / "alertmanager.yml").write_text("route: { receiver: nobody }\nreceivers: [{ name: nobody }]\n")
+    port = HeldPort()
+    port.release()
+    options = ["--config.file=alertmanager.yml", "--storage.path=alerts", "--cluster.listen-address="]
+    process = Process("alertmanager", [program, *options, f"--web.listen-address=127.0.0.1:{port.number}"], tmp_path)
+    url = f"http://127.0.0.1:{port.number}"
+
+    def is_ready():
+        process.require_running()
+        try:
+            return request(f"{url}/-/ready")[0] == 200
+        except OSError:
+            return False
+
+    try:
+        until("Alertmanager", is_ready)
+        yield url
+    finally:
+        process.stop()

@@ -1,13 +1,9 @@
 """Incidents, and their notices to a webhook and to a real Alertmanager."""
 
 import json
-import os
-import shutil
 
 import pytest
 
-from harness.ports import HeldPort
-from harness.process import Process
 from harness.waiting import rfc3339, until
 from harness.web import request
 from harness.webhook import Webhook
@@ -25,31 +21,6 @@ def orders(pipeline):
     orders = pipeline.orders()
     pipeline.sides(orders, orders[1:])
     return orders
-
-
-@pytest.fixture
-def alertmanager(tmp_path):
-    program = shutil.which(os.environ.get("TIEOUT_ALERTMANAGER", "prometheus-alertmanager"))
-    assert program, "TIEOUT_ALERTMANAGER must name an Alertmanager. The Make targets set it."
-    (tmp_path / "alertmanager.yml").write_text("route: { receiver: nobody }\nreceivers: [{ name: nobody }]\n")
-    port = HeldPort()
-    port.release()
-    options = ["--config.file=alertmanager.yml", "--storage.path=alerts", "--cluster.listen-address="]
-    process = Process("alertmanager", [program, *options, f"--web.listen-address=127.0.0.1:{port.number}"], tmp_path)
-    url = f"http://127.0.0.1:{port.number}"
-
-    def is_ready():
-        process.require_running()
-        try:
-            return request(f"{url}/-/ready")[0] == 200
-        except OSError:
-            return False
-
-    try:
-        until("Alertmanager", is_ready)
-        yield url
-    finally:
-        process.stop()
 
 
 def test_an_alert_names_the_window_channel_count_and_amount_and_links_to_the_orders(pipeline, service):

@@ -23,6 +23,8 @@ const SENDS_AT_ONCE: usize = 16;
 const REPEAT_INTERVAL: Duration = Duration::minutes(1);
 /// Alertmanager resolves an alert at its `endsAt`. A tieout that is down must not look like a recovery.
 const FIRING_FOR: Duration = Duration::days(7);
+/// Alertmanager ignores, for now, a recovery that is dated ahead of its own clock.
+const CLOCK_ALLOWANCE: Duration = Duration::minutes(5);
 const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 struct AlertSender {
@@ -179,8 +181,10 @@ impl AlertSender {
     }
 
     fn alert(&self, config: &Config, incident: &Incident, notice: &Notice) -> Value {
-        let ends_at =
-            if notice.kind == NoticeKind::Recovery { notice.created_at } else { self.service.now() + FIRING_FOR };
+        let ends_at = match notice.kind {
+            NoticeKind::Recovery => notice.created_at - CLOCK_ALLOWANCE,
+            _ => self.service.now() + FIRING_FOR,
+        };
         let link = self.link(config, notice);
         json!({
             "labels": {

@@ -1,4 +1,4 @@
-"""The wall clock jumps under a running service, and is later put right."""
+"""The wall clock is wrong, or jumps under a running service and is later put right."""
 
 import time
 from dataclasses import replace
@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 
 from harness.waiting import next_boundary, now, rfc3339, seconds, until
+from harness.web import request
 from tests import wire
 from tests.pipeline import CHECK, HOUR, check, hours_ago
 from tests.survival.form import IS_LONG
@@ -135,3 +136,20 @@ def test_the_windows_of_a_long_stop_can_be_backfilled(pipeline, service, shim):
     service.start()
     dates = ["--from", rfc3339(hours_ago(50)), "--to", rfc3339(hours_ago(48))]
     assert service.command("backfill", CHECK, *dates, "--wait").code == 0
+
+
+def test_alertmanager_takes_a_recovery_from_a_service_whose_clock_is_ahead(pipeline, shim, alertmanager):
+    orders = pipeline.orders()
+    pipeline.sides(orders, orders[1:])
+    pipeline.settings["alerts"]["alertmanager"] = alertmanager
+    shim.offset_clock(timedelta(minutes=4))
+    pipeline.serve(check(deadline="2s"))
+    pipeline.close()
+    incident = str(pipeline.wait_for_notice("alert", reason="differences")["incident_id"])
+
+    def is_firing():
+        return any(alert["labels"]["incident"] == incident for alert in request(f"{alertmanager}/api/v2/alerts")[1])
+
+    until("the alert to fire", is_firing)
+    pipeline.write("target", orders)
+    until("the alert to resolve", lambda: not is_firing())
