@@ -45,6 +45,35 @@ def test_a_mistake_is_named_and_never_passes(pipeline, tmp_path, good, bad, said
     assert [words for words in said if words not in done.stderr] == [], done.stderr
 
 
+@pytest.mark.parametrize("setting", ['where: "{}"', 'columns: {{ x: "{}" }}', 'assert: {{ x: "{}" }}'])
+@pytest.mark.parametrize(
+    ("sql", "said"),
+    [
+        ("nosuchfn(amount) = 1", "no function `nosuchfn`"),
+        ("paid_at > NOW()", "`now` would give another value"),
+        ("paid_at > current_timestamp", "`current_timestamp` would give another value"),
+        ("abs(random()) < 1", "`random` would give another value"),
+        ("LENGTH(coalesce(status, tieout_text(amount))) > 0", None),
+    ],
+)
+def test_validate_needs_no_table_to_find_an_unusable_function(service, tmp_path, setting, sql, said):
+    service.configure(GOOD.replace("source.parquet,", f"source.parquet, {setting.format(sql)},"))
+    done = tieout("validate", cwd=tmp_path)
+    assert done.code == (2 if said else 0), done
+    assert not said or (said in done.stderr and "tieout.yaml:9:" in done.stderr), done
+
+
+def test_a_file_that_is_cut_off_after_checks_leaves_the_checks_running(pipeline, service, tmp_path):
+    orders = pipeline.orders()
+    pipeline.sides(orders, orders)
+    service.configure(GOOD)
+    service.start()
+    service.configure(GOOD[: GOOD.index("  payments:")])
+    assert tieout("validate", cwd=tmp_path).code == 2
+    until("a warning", lambda: service.command("status").stdout, lambda status: "`checks: {}`" in status)
+    assert pipeline.recheck().code == 0
+
+
 def test_paths_start_at_the_file_and_variables_are_read(pipeline, tmp_path):
     pipeline.write("exports/source", pipeline.orders())
     pipeline.write("exports/target", [])

@@ -1,8 +1,12 @@
 //! A user's SQL expression. It is parsed, its columns are resolved, and it is written out again, so that it can be nothing
 //! but one expression over its own table.
 
+use std::collections::HashMap;
 use std::ops::ControlFlow;
+use std::sync::LazyLock;
 
+use datafusion::execution::SessionStateDefaults;
+use datafusion::logical_expr::Volatility;
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Query, Value, Visit, Visitor,
     visit_expressions, visit_expressions_mut,
@@ -12,7 +16,7 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tieout_core::{Rule, SideName};
 
-use crate::sql;
+use crate::{functions, sql};
 
 const MAX_BYTES: usize = 256 << 10;
 
@@ -63,19 +67,56 @@ pub fn rewrite(text: &str, column: &dyn Fn(&str) -> Result<String, String>) -> R
     outcome.break_value().map_or_else(|| Ok(format!("({expression})")), Err)
 }
 
-/// Each setting of `rule` that is not one SQL expression, and why.
+/// Each setting of `rule` that could not be used on any table, and why.
 pub fn syntax_errors(rule: &Rule) -> Vec<(String, String)> {
     let mut errors = Vec::new();
     for (name, side) in SideName::BOTH.map(|name| (name, rule.side(name))) {
         let columns = side.columns.iter().map(|(column, text)| (format!("columns.{column}"), text));
         let assertions = side.assertions.iter().map(|(assertion, text)| (format!("assert.{assertion}"), text));
         for (setting, text) in columns.chain(assertions).chain(side.filter.iter().map(|text| ("where".into(), text))) {
-            errors.extend(
-                rewrite(text, &|name| Ok(sql::identifier(name))).err().map(|why| (format!("{name}.{setting}"), why)),
-            );
+            let why = rewrite(text, &|name| Ok(sql::identifier(name))).err().or_else(|| unusable_function(text));
+            errors.extend(why.map(|why| (format!("{name}.{setting}"), why)));
         }
     }
     errors
+}
+
+/// Each function's name, and whether it always gives the same result for the same arguments.
+static IS_STEADY: LazyLock<HashMap<String, bool>> = LazyLock::new(|| {
+    // DataFusion's planner handles these two itself.
+    let mut is_steady = HashMap::from(["make_map", "unnest"].map(|name| (name.to_owned(), true)));
+    let mut add = |name: &str, aliases: &[String], volatility: Volatility| {
+        let names = aliases.iter().cloned().chain([name.to_owned()]);
+        is_steady.extend(names.map(|name| (name, volatility == Volatility::Immutable)));
+    };
+    for function in SessionStateDefaults::default_scalar_functions().into_iter().chain(functions::all()) {
+        add(function.name(), function.aliases(), function.signature().volatility);
+    }
+    for function in SessionStateDefaults::default_higher_order_functions() {
+        add(function.name(), function.aliases(), Volatility::Immutable);
+    }
+    for function in SessionStateDefaults::default_aggregate_functions() {
+        add(function.name(), function.aliases(), Volatility::Immutable);
+    }
+    for function in SessionStateDefaults::default_window_functions() {
+        add(function.name(), function.aliases(), Volatility::Immutable);
+    }
+    is_steady
+});
+
+fn unusable_function(text: &str) -> Option<String> {
+    let outcome = visit_expressions(&parse(text).ok(), |expression| {
+        let Expr::Function(function) = expression else { return ControlFlow::Continue(()) };
+        let name = function.name.to_string().trim_matches(['"', '`']).to_lowercase();
+        match IS_STEADY.get(&name) {
+            Some(true) => ControlFlow::Continue(()),
+            Some(false) => {
+                ControlFlow::Break(format!("`{name}` would give another value in each run, and in each replay"))
+            }
+            None => ControlFlow::Break(format!("there is no function `{name}`")),
+        }
+    });
+    outcome.break_value()
 }
 
 /// The columns that `text` reads; none if it is not an expression.

@@ -214,8 +214,9 @@ checks:
 #[test]
 fn an_edit_keeps_the_connections_that_it_leaves_alone() {
     let parse = |path: &str| {
-        let text =
-            format!("connections: {{ a: {{ type: files, path: a }}, b: {{ type: files, path: {path} }} }}\nchecks:");
+        let text = format!(
+            "connections: {{ a: {{ type: files, path: a }}, b: {{ type: files, path: {path} }} }}\nchecks: {{}}"
+        );
         Settings::parse(&text, "tieout.yaml".as_ref(), &tieout_connectors::systems()).unwrap()
     };
     let running = parse("old");

@@ -108,7 +108,7 @@ pub async fn init(arguments: Init, systems: &Systems) -> Result<Answer> {
         "connections:\n  source: {}\n  target: {}\nchecks:\n",
         places.source.connection, places.target.connection
     );
-    let sampler = runner_of(&text)?;
+    let sampler = runner_of(&format!("{text}  {{}}\n"))?;
     let proposal =
         Proposal::new(PerSide::new(places.source.sample(&sampler).await?, places.target.sample(&sampler).await?))?;
     let name = name.unwrap_or_else(|| {

@@ -139,6 +139,10 @@ impl<'a> Fields<'a> {
         self.entry(name).is_some_and(|entry| matches!(entry.node.value, Value::List(_)))
     }
 
+    pub(super) fn is_blank(&self, name: &str) -> bool {
+        self.entry(name).is_some_and(|entry| matches!(entry.node.value, Value::Null))
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.entry(name).is_some()
     }

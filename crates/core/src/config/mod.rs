@@ -248,6 +248,10 @@ impl Config {
         let reading = Reading { environment, problems: Default::default(), positions: Default::default() };
         let fields = Fields::root(&reading, &root).only(&["connections", "checks", "alerts", "retention", "access"]);
         fields.require("checks");
+        if fields.is_blank("checks") {
+            fields
+                .refuse("checks", "`checks` has no value, as if the file were cut short; write `checks: {}` for none");
+        }
 
         let folder = file.parent().unwrap_or(Path::new(""));
         let connection_names = fields.names("connections");
