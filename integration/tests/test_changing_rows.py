@@ -9,7 +9,7 @@ import pytest
 from harness.files import replace_bytes
 from harness.service import RefusedError
 from harness.waiting import now, rfc3339, seconds, until
-from tests.pipeline import CHECK, END, HOUR, START, check, hours_ago, pick, read
+from tests.pipeline import CHECK, END, HOUR, START, check, hours_ago, pick, read, versioned_check
 
 WRONG = Decimal("9999.00")
 
@@ -31,6 +31,34 @@ def test_strict_serves_the_row_that_agreed_and_not_one_that_changed_in_the_targe
     pipeline.recheck()
     assert pipeline.window()["in_flight_count"] == 1
     assert strictly_read(service) == [(order.order_id, order.amount)]
+
+
+@pytest.mark.parametrize("damage", ["same_version", "older_value"])
+def test_promise_9_a_target_row_with_an_old_version_is_not_taken_for_the_one_that_agreed(pipeline, service, damage):
+    (first,) = pipeline.orders(1)
+    agreed = replace(first, amount=Decimal("100.00"), updated_at=first.updated_at + seconds(60))
+    serve_and_pass(pipeline, [agreed], versioned_check(deadline="10m"))
+    damaged = replace(agreed if damage == "same_version" else first, amount=WRONG)
+
+    pipeline.sides([replace(agreed, amount=Decimal("90.00"), updated_at=now())], [damaged])
+    pipeline.recheck()
+
+    assert pipeline.window()["in_flight_count"] == 1
+    assert strictly_read(service) == [(agreed.order_id, agreed.amount)]
+
+
+@pytest.mark.parametrize("rule", [check, versioned_check])
+def test_strict_keeps_up_with_a_window_that_always_has_a_row_in_flight(pipeline, service, rule):
+    source = pipeline.orders(4)
+    serve_and_pass(pipeline, source, rule(deadline="10m"))
+    for index, order in enumerate(source.copy()):
+        target = source.copy()
+        source[index] = replace(order, amount=order.amount + 1, updated_at=now())
+        pipeline.sides(source, target)
+        pipeline.recheck()
+        assert pipeline.window()["in_flight_count"] == 1
+    # The last order's new amount is in flight, and each of the others has agreed.
+    assert strictly_read(service) == sorted((order.order_id, order.amount) for order in target)
 
 
 def test_strict_never_serves_a_new_key_that_has_not_agreed(pipeline, service):
@@ -126,6 +154,13 @@ class TestSweep:
         self.pass_and_rest(pipeline, start, version="revision")
         pipeline.write("source", [order.refunded(now()), busier], revision=[2, 7])
         self.assert_reopens(pipeline, start, order, "value_mismatch")
+
+    def test_a_row_with_no_time_that_both_sides_have_is_counted_once(self, pipeline, service, start):
+        order, other = pipeline.orders(2, start)
+        orders = [order, replace(other, paid_at=None)]
+        pipeline.sides(orders, orders)
+        self.pass_and_rest(pipeline, start, version="updated_at")
+        assert until("a count", lambda: service.rows("SELECT * FROM delivery")[0]["rows_without_time"]) == 1
 
     def test_a_change_that_is_exported_long_after_it_was_made(self, pipeline, start):
         (order,) = orders = pipeline.orders(1, start)

@@ -1,7 +1,7 @@
 //! A differing key's story across the runs of its window.
 
 use std::cmp::Ordering;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -58,9 +58,9 @@ pub struct Motion {
 
 /// The window's previous run under the same rule.
 #[derive(Clone, Copy)]
-pub struct Earlier {
-    pub at: WallTime,
-    pub had_same_source_keys: bool,
+pub struct Earlier<'a> {
+    /// The mismatching keys whose target rows have the values that they had then.
+    pub unmoved_keys: &'a HashSet<String>,
     pub had_same_target: bool,
     pub had_same_mask: bool,
 }
@@ -73,7 +73,7 @@ pub struct Evidence<'a> {
     pub run_id: i64,
     /// When the run began, before either side was read.
     pub at: WallTime,
-    pub earlier: Option<Earlier>,
+    pub earlier: Option<Earlier<'a>>,
     pub sealing_watermark: Option<EventTime>,
     /// The later of the deadline and the close; `None` while the window is not closed.
     pub loss_counts_from: Option<WallTime>,
@@ -144,14 +144,9 @@ impl Difference {
         self.resolved_at = None;
         self.resolution = None;
         // The key agreed then. What matters is whether the target's row is still the one that did.
-        let is_from_before = |earlier: Earlier| {
-            let version = self.finding.target.as_ref().and_then(|row| row.version);
-            self.finding.version_order() == Some(Ordering::Greater)
-                && matches!(version, Some(RowVersion::Time(at)) if at < earlier.at)
-        };
-        self.agreed_before = evidence
-            .earlier
-            .is_some_and(|earlier| earlier.had_same_target || earlier.had_same_source_keys && is_from_before(earlier));
+        self.agreed_before = evidence.earlier.is_some_and(|earlier| {
+            earlier.had_same_target || self.finding.key.as_ref().is_some_and(|key| earlier.unmoved_keys.contains(key))
+        });
     }
 
     /// The key differed at the last run, and still does.
@@ -169,6 +164,8 @@ impl Difference {
                 self.motion.target_still_since = evidence.at;
                 self.agreed_before = false;
             }
+        } else {
+            self.agreed_before = false;
         }
         let since = |pair: u64| {
             let held = self.motion.pairs_since.iter().filter(|(held, _)| *held == pair || !is_comparable);

@@ -14,6 +14,7 @@ fn seconds(n: i64) -> WallTime {
 struct Story {
     differences: Vec<Difference>,
     runs: i64,
+    unmoved_keys: HashSet<String>,
 }
 
 impl Story {
@@ -26,8 +27,7 @@ impl Story {
             at: seconds(at),
             earlier: (self.runs > 0).then_some(Earlier {
                 had_same_mask: true,
-                at: seconds(at - 1),
-                had_same_source_keys: true,
+                unmoved_keys: &self.unmoved_keys,
                 had_same_target: false,
             }),
             sealing_watermark: Some(seconds(END + 1).as_event_time()),
@@ -110,14 +110,18 @@ fn a_change_to_one_column_does_not_excuse_another_that_stays_wrong() {
 
 #[test]
 fn only_a_target_row_that_has_not_moved_counts_as_having_agreed() {
-    let agreed_before = |later: Option<Finding>| {
+    let agreed_before = |is_unmoved: bool, later: &[Option<Finding>]| {
         let mut story = Story::default();
         story.run(1_500, missing(), None);
         story.run(1_600, None, Some(1_550));
-        story.run(2_001, later, None).agreed_before
+        story.unmoved_keys.extend(is_unmoved.then(|| "k".to_owned()));
+        let mut agreed_before = false;
+        for finding in later {
+            agreed_before = story.run(2_001, finding.clone(), None).agreed_before;
+        }
+        agreed_before
     };
-    assert_eq!(
-        [mismatch(2_000, 500), mismatch(500, 2_000), mismatch(2_001, 2_000)].map(agreed_before),
-        [true, false, false]
-    );
+    assert!(agreed_before(true, &[mismatch(2_000, 500)]));
+    assert!(!agreed_before(false, &[mismatch(2_000, 500)]), "an old version is no proof");
+    assert!(!agreed_before(true, &[mismatch(2_000, 500), mismatch(2_000, 600)]));
 }

@@ -1,6 +1,7 @@
 //! Questions about a side beyond one comparison. Each is one scan, however many keys it is about.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch, StringArray};
@@ -11,7 +12,7 @@ use tieout_core::cause::Sighting;
 use tieout_core::summary::counted;
 use tieout_core::{Duration, EventTime, Rule, SideName, WallTime, Window};
 
-use crate::cell::{self, Class};
+use crate::cell::{self, Cells, Class};
 use crate::session::INPUT;
 use crate::side::{SideQuery, between, from_time, micros};
 use crate::{Engine, Pairing, Result, Table, functions, sql};
@@ -83,6 +84,34 @@ impl Engine {
             }
         }
         Ok(found)
+    }
+
+    /// For each of `keys` that is in `rows`, a side's rows in one window, a digest of its compared values.
+    pub async fn value_digests(
+        &self,
+        pairing: &Pairing,
+        side: SideName,
+        rows: Table,
+        keys: &HashSet<&str>,
+    ) -> Result<HashMap<String, u64>> {
+        let mut digests: HashMap<String, u64> = HashMap::new();
+        let shape = pairing.shape_sql(side, INPUT, pairing.values_end);
+        let mut batches = self.query(rows, &shape).await?.execute_stream().await?;
+        while let Some(batch) = batches.try_next().await? {
+            let columns = &batch.columns()[..pairing.values_end];
+            let found = functions::keys(&columns[..pairing.keys_end])?;
+            let cells = columns.iter().map(|column| Cells::new(column)).collect::<Result<Vec<_>, _>>()?;
+            for (row, key) in found.iter().enumerate() {
+                let Some(key) = key.filter(|key| keys.contains(key)) else { continue };
+                let mut hasher = DefaultHasher::new();
+                for (column, (class, cells)) in pairing.columns.iter().zip(&cells) {
+                    (&column.name, class.canonical_text(cells.get(row))).hash(&mut hasher);
+                }
+                let sum = digests.entry(key.to_owned()).or_default();
+                *sum = sum.wrapping_add(hasher.finish());
+            }
+        }
+        Ok(digests)
     }
 
     pub async fn has_rows(&self, rule: &Rule, side: SideName, table: Table, range: Window) -> Result<bool> {

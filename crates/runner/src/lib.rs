@@ -19,6 +19,7 @@ mod saved;
 mod settings;
 mod sides;
 mod sweep;
+mod unmoved;
 
 pub use self::current::CurrentTarget;
 pub use self::error::{Error, Result};

@@ -19,6 +19,7 @@ use crate::pipeline::{Plan, Stopped, with_pinned_sides};
 use crate::runner::Runner;
 use crate::saved::{SaveError, SavedFile, SavedFiles};
 use crate::sides::Sides;
+use crate::unmoved::UnmovedFinder;
 
 /// A read of the sides that came to its end, and has yet to be confirmed.
 enum Finished {
@@ -80,7 +81,9 @@ async fn read_and_compare(
         masked_by: plan.masked_by[side].clone(),
         left_out: plan.columns[side].left_out(),
     });
+    let unmoved = UnmovedFinder { plan: &plan, task, saved, target: &held.target.rows };
     let compared = Compared {
+        unmoved_keys: unmoved.find(&comparison, &findings).await,
         landings: landings::find(&plan, task, &findings, &held.target.rows).await?,
         target_is_lagging: landings::is_target_lagging(&plan, task.window, &findings).await?,
         scope: sides.scope(Some(task.window)),
@@ -95,8 +98,9 @@ async fn read_and_compare(
     Ok(Finished::Compared(Box::new(compared), held))
 }
 
+/// A recheck that was asked for always mends a damaged file or a lost tag.
 async fn can_reuse(runner: &Runner, task: &RunTask, saved: &SavedFiles) -> bool {
-    let Some(run) = &task.reused_run else { return true };
+    let Some(run) = task.previous_run.as_ref().filter(|_| task.is_requested) else { return true };
     for side in SideName::BOTH {
         if runner.reopen(saved, run, &task.rule, side, true).await.is_err() {
             return false;

@@ -31,7 +31,8 @@ impl Runner {
                 self.engine.fingerprints(&task.rule, side.name, table, task.recent, add).await?;
                 changed.extend(changes.times.into_iter().map(|time| task.calendar.window_at(time).start));
                 outcome.greatest[side.name] = changes.greatest.map(RowVersion::Number);
-                outcome.rows_without_time += changes.rows_without_time;
+                // A row that has been copied is on both sides.
+                outcome.rows_without_time = outcome.rows_without_time.max(changes.rows_without_time);
             }
             sides.confirm(true)?;
             Ok(SweepOutcome { changed: changed.into_iter().collect(), ..outcome })

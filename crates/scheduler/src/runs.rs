@@ -118,23 +118,19 @@ impl CheckState {
 
         // A loss is declared by a run of its own, so that replaying that run shows it.
         let declares_loss = record.next_loss(&rule).is_some_and(|due| due <= step.now);
-        let unchanged_if = match record.current_result() {
-            Some(result) if !declares_loss && step.read.is_data_kept(result.run_id)? => Some(result.inputs.clone()),
+        let previous_run = match record.current_result() {
+            Some(result) if step.read.is_data_kept(result.run_id)? => step.read.run_record(result.run_id)?,
             _ => None,
         };
-        let reused_run = match record.current_result() {
-            Some(result) if unchanged_if.is_some() && record.schedule.requested_at.is_some() => {
-                step.read.run_record(result.run_id)?
-            }
-            _ => None,
-        };
+        let reusable = record.current_result().filter(|_| previous_run.is_some() && !declares_loss);
         Ok(Some(RunTask {
             check: self.name.clone(),
             window,
             max_samples: self.policy.max_samples,
             await_watermark: record.snapshot_to_await(&context),
-            unchanged_if,
-            reused_run: reused_run.map(Box::new),
+            unchanged_if: reusable.map(|result| result.inputs.clone()),
+            previous_run: previous_run.map(Box::new),
+            is_requested: record.schedule.requested_at.is_some(),
             awaited: step.read.awaited_keys(&self.name, window.start)?,
             previous_snapshot: record.status.result.as_ref().and_then(|result| result.target_snapshot),
             attempt,
@@ -199,8 +195,17 @@ fn take_outcome(
         }
         (Outcome::Compared(compared), None) => {
             let run = compared_run(task, &compared, step)?;
-            let Compared { comparison, findings, breakdowns, landings, inputs, target, target_is_lagging, .. } =
-                *compared;
+            let Compared {
+                comparison,
+                findings,
+                breakdowns,
+                landings,
+                unmoved_keys,
+                inputs,
+                target,
+                target_is_lagging,
+                ..
+            } = *compared;
             let target_snapshot = target.snapshot_id;
             let run_id = run.id;
             let scope = run.scope.clone();
@@ -210,6 +215,7 @@ fn take_outcome(
                 comparison,
                 findings,
                 landings,
+                unmoved_keys,
                 inputs,
                 target_snapshot,
                 target_is_lagging,

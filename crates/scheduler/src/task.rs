@@ -1,6 +1,6 @@
 //! Work that reads users' systems. Each task holds all that it needs, so that it can run anywhere.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tieout_core::comparison::{Breakdown, Comparison, DataVersion, Finding, Kept, RowVersion};
@@ -36,9 +36,10 @@ pub struct RunTask {
     pub await_watermark: Option<EventTime>,
     /// Answer `Unchanged` if the inputs are still these.
     pub unchanged_if: Option<Inputs>,
-    /// For a run that was asked for: the run whose result `Unchanged` would reuse. If its rows can no longer be opened,
-    /// compare again, so that a recheck always mends a damaged file or a lost tag.
-    pub reused_run: Option<Box<Run>>,
+    /// The window's last comparison under this rule, if its rows are still kept.
+    pub previous_run: Option<Box<Run>>,
+    /// A person, a close or a sweep asked for this run.
+    pub is_requested: bool,
     /// Keys that the target lacked at the last run: say when each that it now holds landed.
     pub awaited: Vec<String>,
     /// The target's snapshot at that run.
@@ -70,6 +71,8 @@ pub struct Compared {
     pub findings: Vec<Finding>,
     pub breakdowns: Vec<Breakdown>,
     pub landings: HashMap<String, Landing>,
+    /// The mismatching keys whose target rows have the values that the previous run read.
+    pub unmoved_keys: HashSet<String>,
     pub inputs: Inputs,
     /// What the result covers, in words.
     pub scope: String,

@@ -1,6 +1,6 @@
 //! What the outcome of a run does to its window.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::{Clearance, Context, Inputs, RunError, RunResult, Servable, WindowRecord};
 use crate::comparison::{Comparison, Finding, Kind};
@@ -24,6 +24,8 @@ pub struct NewComparison {
     pub comparison: Comparison,
     pub findings: Vec<Finding>,
     pub landings: HashMap<String, Landing>,
+    /// The mismatching keys whose target rows have the values that the previous run read.
+    pub unmoved_keys: HashSet<String>,
     pub inputs: Inputs,
     pub scope: String,
     pub target_snapshot: Option<i64>,
@@ -89,8 +91,8 @@ impl WindowRecord {
     ) -> Option<Tracked> {
         let previous = self.current_result().cloned();
         let was_verified = self.is_verified();
-        let (mut result, findings, landings) = match new {
-            None => (previous.clone()?, None, HashMap::new()),
+        let (mut result, findings, landings, unmoved_keys) = match new {
+            None => (previous.clone()?, None, HashMap::new(), HashSet::new()),
             Some(new) => {
                 // Lag is seen only by runs, so it is taken to have begun at the one before.
                 let since = self.schedule.target_lagging_since.or(self.schedule.compared_at).unwrap_or_default();
@@ -109,7 +111,7 @@ impl WindowRecord {
                     lost: 0,
                     summary: String::new(),
                 };
-                (result, Some(new.findings), new.landings)
+                (result, Some(new.findings), new.landings, new.unmoved_keys)
             }
         };
         if self.schedule.deadline_judged {
@@ -125,8 +127,7 @@ impl WindowRecord {
             run_id: result.run_id,
             at: attempt.started_at,
             earlier: previous.as_ref().map(|previous| Earlier {
-                at: self.schedule.compared_at.unwrap_or_default(),
-                had_same_source_keys: previous.comparison.source_key_digest == result.comparison.source_key_digest,
+                unmoved_keys: &unmoved_keys,
                 had_same_target: previous.comparison.target_digest == result.comparison.target_digest,
                 had_same_mask: previous.comparison.masked == result.comparison.masked,
             }),

@@ -55,6 +55,7 @@ impl Bench {
             landings,
             inputs,
             scope,
+            unmoved_keys: Default::default(),
             target_snapshot: None,
             target_is_lagging: false,
         };

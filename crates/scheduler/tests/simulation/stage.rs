@@ -191,6 +191,10 @@ pub fn compare(world: &World, task: &RunTask) -> Outcome {
             (Some(a), Some(b)) if i128::from((a.amount - b.amount).abs()) > tolerance.units => Kind::ValueMismatch,
             _ => continue,
         };
+        let read_before = task.previous_run.as_ref().and_then(|run| order.in_target(run.started_at.0 + world.read_gap));
+        if kind == Kind::ValueMismatch && read_before.map(|row| row.amount) == target.map(|row| row.amount) {
+            compared.unmoved_keys.insert(order.key.clone());
+        }
         let seen = |row: &Change| SeenRow {
             digest: row.amount as u64,
             version: Some(RowVersion::Time(WallTime(row.committed))),
