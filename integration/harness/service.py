@@ -26,8 +26,12 @@ READY = r"^tieout is ready: flight={}://127\.0\.0\.1:(\d+) http={}://127\.0\.0\.
 CHANNEL_OPTIONS = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
 
 
-class RefusedError(Exception):
-    """The service refused a query. The text holds its message, and the gRPC status where pyarrow shows one."""
+class QueryError(Exception):
+    """A query failed. The text holds the service's message, and the gRPC status where pyarrow shows one."""
+
+
+class RefusedError(QueryError):
+    """The query is sound, and the service will not answer it as things stand: the status is FAILED_PRECONDITION."""
 
 
 def call_headers(caller: str | None = None, token: str | None = None) -> dict[str, str]:
@@ -188,7 +192,10 @@ class Service:
         try:
             return self.client.do_get(flight.Ticket(sql.encode()), self.options(caller)).read_all()
         except pa.ArrowException as error:
-            raise RefusedError(str(error).partition(". gRPC client debug context")[0]) from error
+            text = str(error).partition(". gRPC client debug context")[0]
+            # pyarrow has no class for this status, and names it before the service's message.
+            is_refusal = "precondition failed" in text.partition("message: ")[0]
+            raise (RefusedError if is_refusal else QueryError)(text) from error
 
     def rows(self, sql: str, caller: str | None = None) -> list[Row]:
         return list(self.table(sql, caller).to_pylist())

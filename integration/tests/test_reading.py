@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from adbc_driver_flightsql import dbapi
 
-from harness.service import RefusedError, Service, of_window
+from harness.service import QueryError, Service, of_window
 from harness.waiting import BOUND_SECONDS
 from harness.web import request
 from harness.webhook import Webhook
@@ -133,7 +133,7 @@ def test_a_run_has_exact_totals_and_a_breakdown_by_dimension(books):
     ],
 )
 def test_sql_can_only_read_the_services_tables(books, sql):
-    with pytest.raises(RefusedError):
+    with pytest.raises(QueryError):
         books.service.table(sql)
     assert books.window(CLEAN)["state"] == "passed"
     assert not (books.service.folder / "copied.csv").exists()

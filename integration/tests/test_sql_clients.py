@@ -13,7 +13,7 @@ from pyarrow import flight
 
 from harness.certificates import Certificates
 from harness.files import replace_parquet
-from harness.service import RefusedError, Service, gated
+from harness.service import QueryError, Service, gated
 from harness.waiting import BOUND_SECONDS
 from harness.webhook import Webhook
 from tests.pipeline import CHECK, END, START, Pipeline, check
@@ -170,7 +170,7 @@ def test_a_client_needs_tls_and_the_right_authority(books, tmp_path):
 
 def refusals(service, cursor, sql):
     """What each way of sending `sql` was told. Each must refuse it."""
-    with pytest.raises(RefusedError) as by_ticket:
+    with pytest.raises(QueryError) as by_ticket:
         service.table(sql)
     with pytest.raises(dbapi.Error) as as_query:
         cursor.execute(sql).fetchall()

@@ -5,7 +5,7 @@ import re
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from harness.service import RefusedError, gated
+from harness.service import QueryError, gated
 from harness.waiting import rfc3339
 from tests import wire
 from tests.access.callers import act, listed_tables, message
@@ -31,7 +31,7 @@ def answer(call, *arguments):
     """An error is shown to the caller too."""
     try:
         return call(*arguments)
-    except (RefusedError, pa.ArrowException) as error:
+    except (QueryError, pa.ArrowException) as error:
         return str(error)
 
 

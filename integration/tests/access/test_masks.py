@@ -11,7 +11,7 @@ from harness.binary import tieout
 from harness.files import replace_parquet
 from harness.flink import START_BOUND_SECONDS, PaymentsJob, payments_check
 from harness.orders import write_orders
-from harness.service import RefusedError, Service, gated
+from harness.service import QueryError, Service, gated
 from harness.waiting import rfc3339, until
 from harness.webhook import Webhook
 from tests import wire
@@ -160,7 +160,7 @@ def assert_sql_cannot_probe(service, source, column, guess):
     for condition in (f"= '{guess}'", f"IN ('{guess}', 'other')", "< 'masked:'"):
         assert service.rows(f"SELECT * FROM {source} WHERE {column} {condition}") == []
     assert service.rows(f"SELECT * FROM {source} WHERE {column} LIKE 'masked:%'")
-    with pytest.raises(RefusedError, match="masked:"):
+    with pytest.raises(QueryError, match="masked:"):
         service.table(f"SELECT CAST({column} AS INT) FROM {source}")
     queries = [f"SELECT min({column}), max({column}) FROM {source}", f"EXPLAIN ANALYZE VERBOSE SELECT * FROM {source}"]
     assert leaks({sql: answer(service.rows, sql) for sql in queries}) == {}

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import flight
 
-from harness.service import RefusedError, Service, gated
+from harness.service import QueryError, Service, gated
 from harness.waiting import now, rfc3339
 from harness.webhook import Webhook
 from tests import wire
@@ -325,7 +325,7 @@ def test_a_token_held_to_strict_gets_nothing_of_a_range_that_has_not_passed(book
         assert service.fetch("/api/v1/gate", request).status == (412 if mode == "strict" else 200)
     with service.calling_with(STRICT):
         assert service.table(GATED).num_rows == 6
-        with pytest.raises(RefusedError, match=refusal):
+        with pytest.raises(QueryError, match=refusal):
             service.table(sql)
         with pytest.raises(pa.ArrowException, match=refusal):
             act(service, "gate", message(CHECK, START, end, mode))

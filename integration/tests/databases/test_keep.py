@@ -9,7 +9,7 @@ import yaml
 
 from databases.relay import Cut, Relay
 from databases.server import url
-from harness.service import RefusedError, gated
+from harness.service import QueryError, gated
 from harness.waiting import until
 from tests.access.marker import MARKER, NAME, saved_files
 from tests.databases.checks import (
@@ -280,7 +280,7 @@ def test_a_gated_range_leaves_out_a_column_that_one_of_its_windows_did_not_keep(
     served = service.table(f"SELECT * FROM {both} ORDER BY id")
     assert set(served.column_names) == NAMED
     assert served["v"].to_pylist() == [Decimal(f"{number}.25") for number in range(5)]
-    with pytest.raises(RefusedError, match="channel"):
+    with pytest.raises(QueryError, match="channel"):
         service.rows(f"SELECT channel FROM {both}")
     assert set(pick(read(service, starts["all"], starts["all"] + HOUR), "channel")) == {("card",)}
 

@@ -3,7 +3,7 @@ import resource
 import pytest
 from survive.shim import Shim, build
 
-from harness.service import RefusedError, Service
+from harness.service import QueryError, Service
 from harness.webhook import Webhook
 from tests.pipeline import Pipeline
 from tests.survival.form import SEED
@@ -52,7 +52,7 @@ def shared(shared_service):
     yield shared_service
     try:
         service.rows("SELECT 1")
-    except RefusedError:
+    except QueryError:
         service.stop()
         service.http = ""
         pytest.fail(f"the service did not survive:\n{service.log()[-1000:]}")

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from harness.binary import tieout
-from harness.service import RefusedError, Service
+from harness.service import QueryError, Service
 from harness.webhook import Webhook
 from tests import wire
 from tests.pipeline import CHECK, Pipeline
@@ -95,7 +95,7 @@ def test_damaged_saved_rows_are_named_at_start_up_and_a_recheck_saves_them_again
     copy.start()
     assert path.name in copy.log()
     assert path.name in copy.command("status").stdout
-    with pytest.raises(RefusedError):
+    with pytest.raises(QueryError):
         copy.rows(f"SELECT * FROM source_rows({copy.window(CHECK, FIRST_WINDOW)['run_id']})")
     run_id = copy.recheck(CHECK, FIRST_WINDOW).json["run_id"]
     assert copy.command("replay", run_id).code == 0
@@ -106,7 +106,7 @@ def test_bytes_that_changed_inside_a_file_of_failures_are_named_and_never_read_a
     overwrite(path, 1000, 1001)
     copy.start()
     assert path.name in copy.command("status").stdout
-    with pytest.raises(RefusedError, match=f"{path.name} is damaged"):
+    with pytest.raises(QueryError, match=f"{path.name} is damaged"):
         copy.rows("SELECT * FROM failures")
 
 

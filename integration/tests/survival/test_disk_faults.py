@@ -7,7 +7,7 @@ from itertools import groupby
 import pytest
 from survive.shim import Fault
 
-from harness.service import RefusedError
+from harness.service import QueryError
 from harness.waiting import until
 from tests.pipeline import read
 from tests.survival import auditor
@@ -57,7 +57,7 @@ def await_fault_or_result(job, shim):
             return all(
                 job.pipeline.window(start)["state"] == "passed" for start in sorted(job.acknowledged_windows)[-1:]
             )
-        except RefusedError:
+        except QueryError:
             if not shim.has_fired:
                 raise
             return True

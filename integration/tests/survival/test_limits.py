@@ -9,7 +9,7 @@ import pytest
 from pyarrow import flight
 
 from harness.binary import tieout
-from harness.service import RefusedError, gated
+from harness.service import QueryError, gated
 from harness.waiting import now, rfc3339
 from tests import wire
 from tests.pipeline import CHECK, HOUR, START
@@ -75,7 +75,7 @@ def test_a_query_has_a_length_and_a_number_of_operators(shared):
         ("SELECT repeat('x', 1000000000)", "256 MiB"),
         ("SELECT $10001", "10000"),
     ]:
-        with pytest.raises(RefusedError, match=words):
+        with pytest.raises(QueryError, match=words):
             shared.service.rows(sql)
 
 
@@ -94,7 +94,7 @@ NESTINGS = {
 @pytest.mark.parametrize("shape", NESTINGS)
 def test_deep_nesting_is_refused_and_usual_nesting_is_not(shared, shape):
     assert len(shared.service.rows(NESTINGS[shape](4))) == 1
-    with pytest.raises(RefusedError, match=r"nest|operators|tables"):
+    with pytest.raises(QueryError, match=r"nest|operators|tables"):
         shared.service.rows(NESTINGS[shape](30_000))
 
 
@@ -106,7 +106,7 @@ def test_a_backfill_and_a_gated_read_have_a_number_of_windows(shared):
     done = backfill(200_001)
     assert (done.code, "200000" in done.stderr) == (2, True), done
     assert shared.service.rows("SELECT * FROM backfills") == []
-    with pytest.raises(RefusedError, match="50000"):
+    with pytest.raises(QueryError, match="50000"):
         shared.service.rows(f"SELECT * FROM {gated(CHECK, START - timedelta(hours=50_001), START)}")
 
 
@@ -145,7 +145,7 @@ if IS_LONG:
         service, endless = shared.service, flight.Ticket(b"SELECT * FROM generate_series(1, 1000000000000)")
         with ThreadPoolExecutor(8) as pool:
             unread = list(pool.map(lambda _: service.client.do_get(endless), range(8)))
-        with pytest.raises(RefusedError, match="8 queries"):
+        with pytest.raises(QueryError, match="8 queries"):
             service.rows("SELECT 1")
         assert wire.put(service, "failures", wire.table(failure("beside queries")))[0]["stored"] == 1
         for reader in unread:
