@@ -3,7 +3,7 @@
 import pytest
 
 from harness.binary import tieout
-from harness.service import RefusedError, gated
+from harness.service import QueryError, RefusedError, gated
 from harness.waiting import now, rfc3339, seconds, sleep_until
 from tests.pipeline import CHECK, END, START, check, pick
 
@@ -54,7 +54,9 @@ def test_promise_2_a_missing_rule_never_passes(pipeline, agreeing):
     result = pipeline.reconcile(name="paymnets")
     assert result["state"] == "error"
     assert "no rule" in result["reason"]
-    assert_held(pipeline, "paymnets")
+    assert "passed" not in pipeline.service.states("paymnets", START)
+    with pytest.raises(QueryError, match="unknown check"):
+        pipeline.service.table(f"SELECT * FROM {gated('paymnets', START, END)}")
 
 
 def test_promise_2_a_missing_run_never_passes(pipeline, agreeing):

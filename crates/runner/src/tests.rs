@@ -138,9 +138,9 @@ async fn a_run_is_skipped_until_a_side_or_its_keep_changes() {
     let mut rig = Rig::new("", "keep: named", "id,v,note,at\n1,10,a,@\n", "id,v,at\n1,10,@\n");
     let first = rig.run().await.unwrap();
     assert_eq!(rig.run().await.unwrap(), first);
+    assert_eq!(rig.rows(first, SideName::Source).await.left_out.not_kept, ["note"]);
     rig.runner.settings = Arc::new(settings(&rig.folder, "", "").unwrap());
     let second = rig.run().await.unwrap();
-    assert_eq!(rig.rows(first, SideName::Source).await.left_out.not_kept, ["note"]);
     assert_eq!(rig.columns(second, SideName::Source).await, "id v note at");
 }
 
@@ -200,15 +200,16 @@ async fn a_sampled_run_saves_only_its_sample() {
 
 #[test]
 fn one_reading_of_a_configuration_reports_its_keys_urls_and_sql_together() {
-    let text = "connections: { shop: { type: postgres, url: \"postgres://db/shop?sslmode=often\", timout: 1s } }
+    let text = "connections: { shop: { type: postgres, url: \"postgres://db/shop?sslmode=often\", timout: 1s },
+  here: { type: files, path: . } }
 checks:
   payments: { window: 1h, deadline: 1m, key: [id],
     source: { connection: shop, table: a, time: at, where: \"v > (\" },
-    target: { connection: shop, table: b, time: at, index: by_hour } }";
+    target: { connection: here, table: b, time: at, index: by_hour } }";
     let problems =
         Settings::parse(text, "tieout.yaml".as_ref(), &tieout_connectors::systems()).err().unwrap().to_string();
     let lines: Vec<_> = problems.lines().map(|problem| problem.split(':').nth(1).unwrap()).collect();
-    assert_eq!(lines, ["1", "1", "4", "5"], "{problems}");
+    assert_eq!(lines, ["1", "1", "5", "6"], "{problems}");
 }
 
 #[test]
