@@ -42,6 +42,12 @@ def check(source=None, target=None, **settings):
     }
 
 
+def check_of_shared_columns(**settings):
+    """A rule with no `compare`, so it compares whichever columns both sides have."""
+    rule = check(**settings)
+    return {key: value for key, value in rule.items() if key not in ("compare", "totals", "dimensions")}
+
+
 def versioned_check(**settings):
     return check(source={"version": "updated_at"}, target={"version": "updated_at"}, **settings)
 

@@ -9,7 +9,18 @@ import pytest
 from harness.files import replace_bytes
 from harness.service import RefusedError
 from harness.waiting import now, rfc3339, seconds, until
-from tests.pipeline import CHECK, END, HOUR, START, check, hours_ago, pick, read, versioned_check
+from tests.pipeline import (
+    CHECK,
+    END,
+    HOUR,
+    START,
+    check,
+    check_of_shared_columns,
+    hours_ago,
+    pick,
+    read,
+    versioned_check,
+)
 
 WRONG = Decimal("9999.00")
 
@@ -45,6 +56,24 @@ def test_promise_9_a_target_row_with_an_old_version_is_not_taken_for_the_one_tha
 
     assert pipeline.window()["in_flight_count"] == 1
     assert strictly_read(service) == [(agreed.order_id, agreed.amount)]
+
+
+def test_promise_9_values_that_change_columns_have_not_agreed(pipeline, service, tmp_path):
+    def export(name, columns, values):
+        replace_bytes(tmp_path / f"{name}.csv", f"order_id,{columns},paid_at\na,{values},{rfc3339(START)}\n".encode())
+
+    export("source", "paid,refund", "10,0")
+    export("target", "paid,refund", "10,0")
+    sides = {name: {"table": f"{name}.csv"} for name in ("source", "target")}
+    pipeline.serve(check_of_shared_columns(**sides, deadline="10m"))
+    assert pipeline.recheck().code == 0
+
+    export("source", "refund,paid", "0,10")
+    export("target", "paid,refund", "0,10")
+    pipeline.recheck()
+
+    assert pipeline.window()["in_flight_count"] == 1
+    assert pick(read(service, START, END), "paid", "refund") == [(10, 0)]
 
 
 @pytest.mark.parametrize("rule", [check, versioned_check])

@@ -61,7 +61,6 @@ pub struct Motion {
 pub struct Earlier<'a> {
     /// The mismatching keys whose target rows have the values that they had then.
     pub unmoved_keys: &'a HashSet<String>,
-    pub had_same_target: bool,
     pub had_same_mask: bool,
 }
 
@@ -144,9 +143,10 @@ impl Difference {
         self.resolved_at = None;
         self.resolution = None;
         // The key agreed then. What matters is whether the target's row is still the one that did.
-        self.agreed_before = evidence.earlier.is_some_and(|earlier| {
-            earlier.had_same_target || self.finding.key.as_ref().is_some_and(|key| earlier.unmoved_keys.contains(key))
-        });
+        self.agreed_before = evidence
+            .earlier
+            .zip(self.finding.key.as_ref())
+            .is_some_and(|(earlier, key)| earlier.unmoved_keys.contains(key));
     }
 
     /// The key differed at the last run, and still does.

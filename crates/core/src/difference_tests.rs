@@ -25,11 +25,7 @@ impl Story {
             window: Window { start: EventTime(0), end: seconds(END).as_event_time() },
             run_id: self.runs + 1,
             at: seconds(at),
-            earlier: (self.runs > 0).then_some(Earlier {
-                had_same_mask: true,
-                unmoved_keys: &self.unmoved_keys,
-                had_same_target: false,
-            }),
+            earlier: (self.runs > 0).then_some(Earlier { had_same_mask: true, unmoved_keys: &self.unmoved_keys }),
             sealing_watermark: Some(seconds(END + 1).as_event_time()),
             loss_counts_from: Some(seconds(END + 120)),
             pauses: &[],

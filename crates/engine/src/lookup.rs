@@ -86,7 +86,7 @@ impl Engine {
         Ok(found)
     }
 
-    /// For each of `keys` that is in `rows`, a side's rows in one window, a digest of its compared values.
+    /// For each of `keys` that is in `rows`, a side's rows in one window, a digest of its compared columns' names and values.
     pub async fn value_digests(
         &self,
         pairing: &Pairing,

@@ -83,7 +83,7 @@ async fn read_and_compare(
     });
     let unmoved = UnmovedFinder { plan: &plan, task, saved, target: &held.target.rows };
     let compared = Compared {
-        unmoved_keys: unmoved.find(&comparison, &findings).await,
+        unmoved_keys: unmoved.find(&findings).await,
         landings: landings::find(&plan, task, &findings, &held.target.rows).await?,
         target_is_lagging: landings::is_target_lagging(&plan, task.window, &findings).await?,
         scope: sides.scope(Some(task.window)),

@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use tieout_core::comparison::{Comparison, Finding, Kind};
+use tieout_core::comparison::{Finding, Kind};
 use tieout_core::{PerSide, SideName};
 use tieout_engine::Table;
 use tieout_ledger::records::Run;
@@ -24,14 +24,11 @@ pub struct UnmovedFinder<'a> {
 
 impl UnmovedFinder<'_> {
     /// With no proof to be had, no key is unmoved, and the gate keeps to the rows of an earlier run.
-    pub async fn find(&self, comparison: &Comparison, findings: &[Finding]) -> HashSet<String> {
+    pub async fn find(&self, findings: &[Finding]) -> HashSet<String> {
         let Some(previous) = &self.task.previous_run else { return HashSet::new() };
         let mismatches = findings.iter().filter(|finding| finding.kind == Kind::ValueMismatch);
         let keys: HashSet<_> = mismatches.filter_map(|finding| finding.key.as_deref()).collect();
-        // The scheduler sees for itself that a whole target is unchanged.
-        let has_same_target =
-            previous.comparison.as_ref().is_some_and(|earlier| earlier.target_digest == comparison.target_digest);
-        if keys.is_empty() || has_same_target {
+        if keys.is_empty() {
             return HashSet::new();
         }
         self.same_as_in(previous, &keys).await.unwrap_or_else(|error| {

@@ -128,7 +128,6 @@ impl WindowRecord {
             at: attempt.started_at,
             earlier: previous.as_ref().map(|previous| Earlier {
                 unmoved_keys: &unmoved_keys,
-                had_same_target: previous.comparison.target_digest == result.comparison.target_digest,
                 had_same_mask: previous.comparison.masked == result.comparison.masked,
             }),
             sealing_watermark: status.seal.map(|seal| seal.watermark),
