@@ -62,6 +62,9 @@ impl Engine {
         names.extend(rule.tolerance.keys().chain(&rule.trim).chain(&rule.ignore_case));
         names.extend(rule.totals.iter().chain(&rule.dimensions).chain(&settings.group_by));
         names.extend([&settings.time, &settings.version, &settings.written_at, &settings.offset].into_iter().flatten());
+        if rule.compare.is_none() {
+            names.extend(settings.columns.keys());
+        }
         if let Some(changelog) = &settings.changelog {
             names.extend([&changelog.order, &changelog.operation].into_iter().chain(&changelog.event_id));
         }

@@ -135,8 +135,18 @@ pub fn columns(text: &str) -> Vec<String> {
 
 fn parse(text: &str) -> Result<Expr, ParserError> {
     let mut parser = Parser::new(&GenericDialect).try_with_sql(text)?;
-    let expression = parser.parse_expr()?;
+    let mut expression = parser.parse_expr()?;
     parser.expect_token(&Token::EOF)?;
+    // The parser takes a few bare words, such as `user`, for functions. Those that DataFusion lacks are columns.
+    let _ = visit_expressions_mut(&mut expression, |part| {
+        if let Expr::Function(function) = part
+            && matches!(function.args, FunctionArguments::None)
+            && !IS_STEADY.contains_key(&function.name.to_string().to_lowercase())
+        {
+            *part = Expr::Identifier(Ident::new(function.name.to_string()));
+        }
+        ControlFlow::<()>::Continue(())
+    });
     Ok(expression)
 }
 

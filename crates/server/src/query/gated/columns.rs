@@ -10,7 +10,7 @@ use tieout_core::config::GateMode;
 use tieout_engine::common_schema;
 use tieout_ledger::tables::time_type;
 use tieout_runner::SideRows;
-use tieout_scheduler::GateDecision;
+use tieout_scheduler::{GateDecision, Served};
 
 use crate::{Error, Result};
 
@@ -40,7 +40,14 @@ impl GatedColumns {
                 fields.push(Arc::new(Field::new(name, DataType::Utf8, true)));
             }
         }
-        fields.retain(|field| !rows.iter().any(|rows| was_not_kept(rows, field.name())));
+        let with_rows: Vec<_> = decision
+            .windows
+            .iter()
+            .zip(rows)
+            .filter(|(served, _)| !is_known_empty(served))
+            .map(|(_, rows)| rows)
+            .collect();
+        fields.retain(|field| !with_rows.iter().any(|rows| was_not_kept(rows, field.name())));
 
         let target_width = fields.len();
         let labels = match decision.mode {
@@ -65,6 +72,12 @@ impl GatedColumns {
             ))),
         }
     }
+}
+
+/// Such a window lacks no value, whichever columns its run kept.
+fn is_known_empty(served: &Served) -> bool {
+    let comparison = served.verified.as_ref().and_then(|(run, _)| run.comparison.as_ref());
+    comparison.is_some_and(|comparison| comparison.target_rows == 0)
 }
 
 fn was_not_kept(rows: &SideRows, name: &str) -> bool {
