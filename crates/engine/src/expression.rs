@@ -74,8 +74,10 @@ pub fn syntax_errors(rule: &Rule) -> Vec<(String, String)> {
         let columns = side.columns.iter().map(|(column, text)| (format!("columns.{column}"), text));
         let assertions = side.assertions.iter().map(|(assertion, text)| (format!("assert.{assertion}"), text));
         for (setting, text) in columns.chain(assertions).chain(side.filter.iter().map(|text| ("where".into(), text))) {
-            let why = rewrite(text, &|name| Ok(sql::identifier(name))).err().or_else(|| unusable_function(text));
-            errors.extend(why.map(|why| (format!("{name}.{setting}"), why)));
+            let setting = format!("{name}.{setting}");
+            let why = rewrite(text, &|name| Ok(sql::identifier(name))).err();
+            let why = why.or_else(|| Some(format!("{setting}: {}", unusable_function(text)?)));
+            errors.extend(why.map(|why| (setting, why)));
         }
     }
     errors
