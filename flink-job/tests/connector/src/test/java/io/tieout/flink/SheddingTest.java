@@ -18,6 +18,10 @@ class SheddingTest extends JobTest {
         for (int n = 0; n < FAILURES; n++) {
             events.append(0, Event.odd("o-" + n, 6L * n));
         }
+        submit(whenFull, events);
+    }
+
+    private void submit(WhenFull whenFull, EventFolder events) throws Exception {
         TieoutOptions options = TieoutOptions.builder(tieout.endpoint())
                 .bufferSize(MemorySize.parse("4kb"))
                 .whenFull(whenFull)
@@ -63,5 +67,20 @@ class SheddingTest extends JobTest {
 
         eventually(() -> assertThat(tieout.rows("SELECT count(*), count(payload) FROM failures"))
                 .containsExactly("100 100"));
+    }
+
+    @Test
+    void aSmallRowThatWaitedForTheWholeBufferIsSentThoughNoneFollows() throws Exception {
+        EventFolder events = new EventFolder(folder, 1);
+        events.append(0, Event.odd("fills-the-buffer".repeat(140), 0));
+        submit(WhenFull.HOLD, events);
+        eventually(() -> assertThat(cluster.metric("failures", "rowsRetried")).isGreaterThan(1));
+        events.append(0, Event.odd("small", 0));
+        eventually(() -> assertThat(cluster.metric("check", "rowFailures")).isEqualTo(2));
+
+        tieout.start();
+
+        eventually(
+                () -> assertThat(tieout.rows("SELECT count(*) FROM failures")).containsExactly("2"));
     }
 }

@@ -65,7 +65,8 @@ final class Outbox<T> {
                     + " rows" + (holds ? ", and stayed so for the hold time-out of " + options.holdTimeout() : "")
                     + ". " + trouble());
         }
-        if (wasEmpty || isBatchReady()) {
+        // While this thread waited, the sender may have emptied the buffer and gone to sleep.
+        if (wasEmpty || buffer.size() == 1 || isBatchReady()) {
             notifyAll();
         }
     }
