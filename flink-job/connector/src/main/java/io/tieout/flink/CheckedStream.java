@@ -51,6 +51,8 @@ public final class CheckedStream<T> {
     /**
      * Asks for what {@link #results} had not yet given when the input ended. A job cannot wait for those itself: tieout
      * waits for the target's last commit, which waits for the job to end. Blocks for at most the result time-out.
+     * With several addresses it follows the leader, and waits for one for up to the drain time-out; the last search for
+     * one may add a request time-out to either.
      */
     public List<WindowResult> remainingResults(JobExecutionResult finished) throws IOException, InterruptedException {
         return topology.remainingResults(finished);

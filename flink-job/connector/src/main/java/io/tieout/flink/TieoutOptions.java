@@ -9,15 +9,23 @@ import java.io.Serializable;
 import java.net.URI;
 import java.net.URISyntaxException;
 import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.Optional;
+import java.util.stream.Collectors;
 import org.apache.flink.configuration.MemorySize;
 
 /** Where tieout is, and what to do while it does not answer. Immutable; {@link #toString} hides the token. */
 public final class TieoutOptions implements Serializable {
     private static final long serialVersionUID = 1L;
     private static final String TLS_SCHEME = "grpc+tls";
+    private static final int MAX_ENDPOINTS = 16;
 
     private final URI endpoint;
+
+    /** Null in a job graph that a connector without lists wrote. */
+    private final URI[] endpoints;
+
     private final String token;
     private final String tokenFile;
     private final String trustedCertificates;
@@ -29,7 +37,8 @@ public final class TieoutOptions implements Serializable {
     private final Duration resultTimeout;
 
     private TieoutOptions(Builder builder) {
-        endpoint = builder.endpoint;
+        endpoint = builder.endpoints.get(0);
+        endpoints = builder.endpoints.toArray(new URI[0]);
         token = builder.token;
         tokenFile = builder.tokenFile;
         trustedCertificates = builder.trustedCertificates;
@@ -41,18 +50,44 @@ public final class TieoutOptions implements Serializable {
         resultTimeout = builder.resultTimeout;
     }
 
-    /** The defaults, for {@code grpc://HOST:PORT} or {@code grpc+tls://HOST:PORT}. */
+    /** The defaults, for an endpoint as {@link #builder} takes it. */
     public static TieoutOptions of(String endpoint) {
         return builder(endpoint).build();
     }
 
+    /**
+     * For {@code grpc://HOST:PORT} or {@code grpc+tls://HOST:PORT}. For a leader and its standbys, give them all, in
+     * any order, with commas between.
+     */
     public static Builder builder(String endpoint) {
-        return new Builder(parse(text(endpoint, "the endpoint")));
+        String[] entries = text(endpoint, "the endpoint").split(",", -1);
+        return new Builder(entries.length == 1 ? List.of(parse(endpoint, "the endpoint")) : parseList(entries));
     }
 
-    private static URI parse(String endpoint) {
+    private static List<URI> parseList(String[] entries) {
+        checkArgument(entries.length <= MAX_ENDPOINTS, "the endpoint may list at most %s addresses", MAX_ENDPOINTS);
+        List<URI> uris = new ArrayList<>();
+        for (String entry : entries) {
+            String what = "address " + (uris.size() + 1) + " of the endpoint";
+            URI uri = parse(text(entry, what).strip(), what);
+            for (URI earlier : uris) {
+                // Otherwise one slip would send the token in the clear, and only after a change of leader.
+                checkArgument(
+                        uri.getScheme().equals(earlier.getScheme()),
+                        "the endpoint's addresses must be all grpc:// or all grpc+tls://");
+                checkArgument(
+                        uri.getPort() != earlier.getPort() || !uri.getHost().equalsIgnoreCase(earlier.getHost()),
+                        "%s repeats an earlier one",
+                        what);
+            }
+            uris.add(uri);
+        }
+        return uris;
+    }
+
+    private static URI parse(String endpoint, String what) {
         // A mistaken endpoint may hold a secret, so no message repeats it.
-        String form = "the endpoint must be grpc://HOST:PORT or grpc+tls://HOST:PORT";
+        String form = what + " must be grpc://HOST:PORT or grpc+tls://HOST:PORT";
         URI uri;
         try {
             uri = new URI(endpoint);
@@ -71,8 +106,14 @@ public final class TieoutOptions implements Serializable {
         return uri;
     }
 
+    /** The first of {@link #endpoints}. */
     public URI endpoint() {
         return endpoint;
+    }
+
+    /** Every address, in the order given. */
+    public List<URI> endpoints() {
+        return endpoints == null ? List.of(endpoint) : List.of(endpoints);
     }
 
     public boolean usesTls() {
@@ -117,13 +158,14 @@ public final class TieoutOptions implements Serializable {
 
     @Override
     public String toString() {
-        return "TieoutOptions{" + endpoint + (token == null ? "" : " token=******") + " bufferSize=" + bufferSize()
+        String addresses = endpoints().stream().map(URI::toString).collect(Collectors.joining(","));
+        return "TieoutOptions{" + addresses + (token == null ? "" : " token=******") + " bufferSize=" + bufferSize()
                 + " whenFull=" + whenFull + "}";
     }
 
     /** Each method refuses a bad value at once. */
     public static final class Builder {
-        private final URI endpoint;
+        private final List<URI> endpoints;
         private String token;
         private String tokenFile;
         private String trustedCertificates;
@@ -134,8 +176,8 @@ public final class TieoutOptions implements Serializable {
         private Duration drainTimeout = Duration.ofMinutes(1);
         private Duration resultTimeout = Duration.ofMinutes(30);
 
-        private Builder(URI endpoint) {
-            this.endpoint = endpoint;
+        private Builder(List<URI> endpoints) {
+            this.endpoints = endpoints;
         }
 
         /** A bearer token. It travels in the job graph; {@link #tokenFile} keeps it out. */
@@ -199,7 +241,8 @@ public final class TieoutOptions implements Serializable {
         public TieoutOptions build() {
             checkArgument(token == null || tokenFile == null, "set a token or a token file, not both");
             checkArgument(
-                    trustedCertificates == null || TLS_SCHEME.equals(endpoint.getScheme()),
+                    trustedCertificates == null
+                            || TLS_SCHEME.equals(endpoints.get(0).getScheme()),
                     "trusted certificates need a grpc+tls:// endpoint");
             return new TieoutOptions(this);
         }

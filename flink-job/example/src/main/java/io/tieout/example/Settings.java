@@ -22,7 +22,11 @@ final class Settings {
     @Option(names = "--warehouse", required = true, paramLabel = "DIR", description = "The Paimon warehouse.")
     Path warehouse;
 
-    @Option(names = "--tieout", required = true, paramLabel = "grpc://HOST:PORT", description = "The service.")
+    @Option(
+            names = "--tieout",
+            required = true,
+            paramLabel = "grpc://HOST:PORT",
+            description = "The service, or its leader and standbys with commas between.")
     String tieout;
 
     @Option(names = "--token-file", paramLabel = "FILE", description = "Holds a token with the role ingest.")

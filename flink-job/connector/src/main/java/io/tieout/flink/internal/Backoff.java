@@ -10,8 +10,14 @@ public final class Backoff {
     private long nextMillis = FIRST_MILLIS;
 
     public void sleep() throws InterruptedException {
-        Thread.sleep(ThreadLocalRandom.current().nextLong(nextMillis / 2, nextMillis + 1));
+        Thread.sleep(takeMillis());
+    }
+
+    /** The next wait, for a caller that has something to listen to meanwhile. */
+    public long takeMillis() {
+        long millis = ThreadLocalRandom.current().nextLong(nextMillis / 2, nextMillis + 1);
         nextMillis = Math.min(nextMillis * 2, LONGEST_MILLIS);
+        return millis;
     }
 
     public void reset() {

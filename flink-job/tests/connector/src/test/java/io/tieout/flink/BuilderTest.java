@@ -8,6 +8,7 @@ import java.time.Instant;
 import java.util.List;
 import org.apache.flink.configuration.MemorySize;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
+import org.apache.flink.util.InstantiationUtil;
 import org.assertj.core.api.ThrowableAssert.ThrowingCallable;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -62,7 +63,13 @@ class BuilderTest {
         "grpc:///x, no valid host",
         "grpc://me:hunter2@127.0.0.1:1, no user",
         "grpc://127.0.0.1:1?token=hunter2, no user",
-        "grpc://hunter2 x:1, Illegal character"
+        "grpc://hunter2 x:1, Illegal character",
+        "'grpc://127.0.0.1:1,', address 2 of the endpoint must not be empty",
+        "' ,grpc://127.0.0.1:1', address 1 of the endpoint must not be empty",
+        "'grpc://127.0.0.1:1,127.0.0.1:2', address 2 of the endpoint must be grpc://HOST:PORT",
+        "'grpc://127.0.0.1:1,grpc://me:hunter2@127.0.0.1:2', no user",
+        "'grpc://127.0.0.1:1,grpc+tls://127.0.0.1:2', all grpc:// or all grpc+tls://",
+        "'grpc://localhost:1,grpc://LOCALHOST:1/', address 2 of the endpoint repeats"
     })
     void aBadEndpointIsRefusedAndNotRepeated(String endpoint, String message) {
         assertThatIllegalArgumentException()
@@ -70,6 +77,15 @@ class BuilderTest {
                 .withMessageContaining(message)
                 .withMessageNotContaining("hunter2")
                 .withNoCause();
+    }
+
+    @Test
+    void anEndpointMayBeAList() throws Exception {
+        TieoutOptions options = InstantiationUtil.clone(TieoutOptions.of(ENDPOINT + ", grpc://[::1]:2"));
+        assertThat(options.endpoints()).map(String::valueOf).containsExactly(ENDPOINT, "grpc://[::1]:2");
+        assertThat(options.endpoint()).hasToString(ENDPOINT);
+        assertThat(options.toString()).contains(ENDPOINT + ",grpc://[::1]:2");
+        refuses("at most 16", () -> TieoutOptions.of((ENDPOINT + ",").repeat(16) + ENDPOINT));
     }
 
     @Test

@@ -5,8 +5,10 @@ import static java.util.concurrent.TimeUnit.MINUTES;
 import static java.util.concurrent.TimeUnit.SECONDS;
 
 import com.google.protobuf.UnknownFieldSet;
+import io.grpc.ConnectivityState;
 import io.grpc.ManagedChannel;
 import io.grpc.netty.NettyChannelBuilder;
+import io.grpc.stub.StreamObserver;
 import io.netty.channel.EventLoopGroup;
 import io.netty.channel.MultiThreadIoEventLoopGroup;
 import io.netty.channel.nio.NioIoHandler;
@@ -17,6 +19,7 @@ import io.tieout.flink.TieoutOptions;
 import io.tieout.flink.WindowClose;
 import io.tieout.flink.WindowResult;
 import java.io.IOException;
+import java.net.URI;
 import java.time.Duration;
 import java.util.List;
 import java.util.Optional;
@@ -38,6 +41,8 @@ import org.apache.arrow.flight.HeaderCallOption;
 import org.apache.arrow.flight.OutboundStreamListener;
 import org.apache.arrow.flight.PutResult;
 import org.apache.arrow.flight.grpc.StatusUtils;
+import org.apache.arrow.flight.impl.Flight;
+import org.apache.arrow.flight.impl.FlightServiceGrpc;
 import org.apache.arrow.memory.BufferAllocator;
 import org.apache.arrow.memory.RootAllocator;
 import org.apache.arrow.vector.VectorSchemaRoot;
@@ -47,14 +52,26 @@ import org.slf4j.LoggerFactory;
 
 /**
  * One connection to tieout, for one thread, which is never a task's. Every call has a deadline and can be interrupted.
- * After an error, close it and open another: that resolves the name and reads the credentials afresh.
+ * After an error, close it and open another: that resolves the name, reads the credentials and finds the leader
+ * afresh.
  */
 public final class Connection implements AutoCloseable {
     private static final Logger LOG = LoggerFactory.getLogger(Connection.class);
     private static final int MAX_MESSAGE_BYTES = 64 << 20;
     private static final int PUT_ACK_ROWS_FIELD = 1;
 
+    /**
+     * With standbys, how long a leader may be silent before it is pinged: the least that gRPC allows. A process that is
+     * only slow to store rows or to finish a run still answers pings.
+     */
+    private static final int PING_AFTER_SECONDS = 10;
+
+    /** With the above, under two of tieout's default leases. */
+    private static final int PING_TIMEOUT_SECONDS = 8;
+
     private final TieoutOptions options;
+    private final URI endpoint;
+    private final boolean hasStandbys;
     private final FlightCallHeaders headers = new FlightCallHeaders();
     private final LatestCall latestCall = new LatestCall();
     private final EventLoopGroup eventLoop;
@@ -62,16 +79,24 @@ public final class Connection implements AutoCloseable {
     private final BufferAllocator allocator;
     private final FlightClient client;
 
-    public Connection(TieoutOptions options) throws IOException {
+    /** To the only address, without waiting for it, or to whichever of several leads. */
+    public static Connection open(TieoutOptions options) throws IOException, InterruptedException {
+        return options.endpoints().size() == 1
+                ? new Connection(options, options.endpoint())
+                : LeaderSearch.run(options);
+    }
+
+    Connection(TieoutOptions options, URI endpoint) throws IOException {
         this.options = options;
+        this.endpoint = endpoint;
+        hasStandbys = options.endpoints().size() > 1;
         Credentials.token(options).ifPresent(token -> headers.insert("authorization", "Bearer " + token));
         Optional<SslContext> tls = Credentials.tls(options);
         allocator = new RootAllocator(4L * MAX_MESSAGE_BYTES);
         // gRPC's shared threads would outlive the job's class loader.
         eventLoop = new MultiThreadIoEventLoopGroup(
                 1, new DefaultThreadFactory("tieout-io", true), NioIoHandler.newFactory());
-        NettyChannelBuilder builder = NettyChannelBuilder.forAddress(
-                        options.endpoint().getHost(), options.endpoint().getPort())
+        NettyChannelBuilder builder = NettyChannelBuilder.forAddress(endpoint.getHost(), endpoint.getPort())
                 .eventLoopGroup(eventLoop)
                 .channelType(NioSocketChannel.class)
                 .intercept(latestCall)
@@ -79,9 +104,44 @@ public final class Connection implements AutoCloseable {
                 .disableRetry()
                 .keepAliveTime(1, MINUTES)
                 .maxInboundMessageSize(MAX_MESSAGE_BYTES);
+        if (hasStandbys) {
+            builder.keepAliveTime(PING_AFTER_SECONDS, SECONDS)
+                    .keepAliveTimeout(PING_TIMEOUT_SECONDS, SECONDS)
+                    .keepAliveWithoutCalls(true);
+        }
         tls.ifPresentOrElse(builder::sslContext, builder::usePlaintext);
         channel = builder.build();
         client = FlightGrpcUtils.createFlightClient(allocator, channel);
+    }
+
+    public URI endpoint() {
+        return endpoint;
+    }
+
+    /** Whether the leader went away between calls. gRPC would connect to it again, and wait on it if it is frozen. */
+    public boolean hasLostLeader() {
+        return hasStandbys && channel.getState(false) != ConnectivityState.READY;
+    }
+
+    /** Does not wait. Within the request time-out, another thread is told why this is not the leader, or nothing. */
+    void probe(Consumer<Optional<IOException>> outcome) {
+        new HeaderCallOption(headers)
+                .wrapStub(FlightServiceGrpc.newStub(channel))
+                .withDeadlineAfter(options.requestTimeout().toMillis(), MILLISECONDS)
+                .listActions(Flight.Empty.getDefaultInstance(), new StreamObserver<>() {
+                    @Override
+                    public void onNext(Flight.ActionType action) {}
+
+                    @Override
+                    public void onError(Throwable error) {
+                        outcome.accept(Optional.of(failure(error)));
+                    }
+
+                    @Override
+                    public void onCompleted() {
+                        outcome.accept(Optional.empty());
+                    }
+                });
     }
 
     /** Returns once tieout has said that all the rows are on its disk. */
@@ -109,11 +169,11 @@ public final class Connection implements AutoCloseable {
     }
 
     /** Hands over each close's result as it comes, and returns when tieout ends the stream. */
-    public void reconcile(List<WindowClose> closes, Consumer<WindowResult> results)
+    public void reconcile(List<WindowClose> closes, Duration timeout, Consumer<WindowResult> results)
             throws IOException, InterruptedException {
         try (VectorSchemaRoot batch = Batches.encode(Stream.CLOSES, closes, allocator)) {
             FlightClient.ExchangeReaderWriter exchange =
-                    client.doExchange(FlightDescriptor.path("reconcile"), callOptions(options.resultTimeout()));
+                    client.doExchange(FlightDescriptor.path("reconcile"), callOptions(timeout));
             try {
                 OutboundStreamListener writer = exchange.getWriter();
                 FlightStream reader = exchange.getReader();
@@ -168,7 +228,7 @@ public final class Connection implements AutoCloseable {
     }
 
     private IOException failure(Throwable error) {
-        String where = "tieout at " + options.endpoint();
+        String where = "tieout at " + endpoint;
         if (error instanceof TimeoutException) {
             return new IOException(where + " did not answer in " + options.requestTimeout());
         }
@@ -183,6 +243,9 @@ public final class Connection implements AutoCloseable {
         // A server may quote the header that it refuses.
         String header = headers.get("authorization");
         String safe = header == null ? message : message.replace(header.substring(header.indexOf(' ') + 1), "******");
+        if (code == FlightStatusCode.UNAUTHENTICATED || code == FlightStatusCode.UNAUTHORIZED) {
+            return new DeniedException(safe);
+        }
         return code == FlightStatusCode.INVALID_ARGUMENT ? new RefusedException(safe) : new IOException(safe);
     }
 

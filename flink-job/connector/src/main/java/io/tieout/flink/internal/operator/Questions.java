@@ -88,8 +88,8 @@ final class Questions {
         Backoff backoff = new Backoff();
         try {
             while (keepUnanswered(closes) && !threads.isShutdown()) {
-                try (Connection connection = new Connection(options)) {
-                    connection.reconcile(closes, this::accept);
+                try (Connection connection = Connection.open(options)) {
+                    connection.reconcile(closes, options.resultTimeout(), this::accept);
                 } catch (RefusedException e) {
                     closes.forEach(close -> abandon(close, e.getMessage()));
                 } catch (IOException e) {
@@ -116,7 +116,7 @@ final class Questions {
     }
 
     private synchronized void accept(WindowResult result) {
-        List<Object> key = List.of(result.checkName, result.windowStart, result.windowEnd);
+        List<Object> key = keyOf(result);
         if (waiting.containsKey(key)) {
             answered.put(key, result);
         }
@@ -135,7 +135,11 @@ final class Questions {
         asked.remove(key);
     }
 
-    private static List<Object> keyOf(WindowClose close) {
+    static List<Object> keyOf(WindowResult result) {
+        return List.of(result.checkName, result.windowStart, result.windowEnd);
+    }
+
+    static List<Object> keyOf(WindowClose close) {
         return List.of(close.checkName, close.windowStart, close.windowEnd);
     }
 }

@@ -7,7 +7,6 @@ import io.tieout.flink.TieoutOptions;
 import io.tieout.flink.TieoutSinks;
 import io.tieout.flink.WindowClose;
 import io.tieout.flink.WindowResult;
-import io.tieout.flink.internal.flight.Connection;
 import io.tieout.flink.internal.flight.Preflight;
 import io.tieout.flink.internal.sink.FailureBuffer;
 import io.tieout.flink.internal.sink.Pace;
@@ -110,17 +109,11 @@ public final class Topology {
         for (byte[] encoded : unanswered) {
             closes.addAll(ResultOperator.decode(encoded));
         }
-        List<WindowResult> results = new ArrayList<>();
-        if (!closes.isEmpty()) {
-            Preflight.check(options);
-            try (Connection connection = new Connection(options)) {
-                connection.reconcile(closes, results::add);
-            }
+        if (closes.isEmpty()) {
+            return new ArrayList<>();
         }
-        if (results.size() < closes.size()) {
-            throw new IOException("tieout answered for " + results.size() + " of " + closes.size() + " windows");
-        }
-        return results;
+        Preflight.check(options);
+        return LastResults.fetch(options, closes);
     }
 
     private String nameOf(String step) {

@@ -9,6 +9,7 @@ import io.tieout.flink.internal.Nag;
 import io.tieout.flink.internal.flight.Connection;
 import io.tieout.flink.internal.flight.RefusedException;
 import java.io.IOException;
+import java.net.URI;
 import java.time.Duration;
 import java.util.List;
 import java.util.function.BooleanSupplier;
@@ -39,6 +40,7 @@ final class Outbox<T> {
     private long spacedUntilNanos = System.nanoTime();
     private int hurriedRows;
     private boolean isTaskWaiting;
+    private URI lastEndpoint;
     private volatile boolean isClosed;
     private volatile String lastError;
     private volatile Throwable fatal;
@@ -172,15 +174,16 @@ final class Outbox<T> {
         return buffer.peek(maxRows, MAX_BATCH_BYTES);
     }
 
-    private synchronized void acknowledge(int rows) {
+    private synchronized void acknowledge(int rows, URI endpoint) {
         buffer.remove(rows);
         hurriedRows = Math.max(0, hurriedRows - rows);
         spacedUntilNanos = System.nanoTime() + spacing.toNanos();
         buffer.metrics.rowsSent.inc(rows);
-        if (lastError != null) {
-            LOG.info("tieout at {} is taking `{}` again", options.endpoint(), buffer.stream.path);
+        if (lastError != null || (lastEndpoint != null && !lastEndpoint.equals(endpoint))) {
+            LOG.info("tieout at {} is taking `{}` again", endpoint, buffer.stream.path);
             lastError = null;
         }
+        lastEndpoint = endpoint;
         notifyAll();
     }
 
@@ -207,7 +210,7 @@ final class Outbox<T> {
         try {
             while (!isClosed) {
                 nextBatch(1);
-                try (Connection connection = new Connection(options)) {
+                try (Connection connection = Connection.open(options)) {
                     sendOver(connection, backoff);
                 } catch (RefusedException e) {
                     throw e;
@@ -232,11 +235,15 @@ final class Outbox<T> {
 
     /** A batch that fails is halved: until a refused row is alone, or until a slow tieout can take it in time. */
     private void sendOver(Connection connection, Backoff backoff) throws IOException, InterruptedException {
-        while (!isClosed) {
+        for (boolean isFirst = true; !isClosed; isFirst = false) {
             List<T> batch = nextBatch(batchRows);
+            // Never before the first batch: no back-off follows this return.
+            if (!isFirst && connection.hasLostLeader()) {
+                return;
+            }
             try {
                 connection.put(buffer.stream, batch);
-                acknowledge(batch.size());
+                acknowledge(batch.size(), connection.endpoint());
                 backoff.reset();
                 batchRows = Math.min(batchRows * 2, MAX_BATCH_ROWS);
             } catch (RefusedException e) {
