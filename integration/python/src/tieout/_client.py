@@ -3,10 +3,13 @@
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from datetime import datetime
+from time import monotonic
 from typing import Literal, Self
 
 import pyarrow as pa
+from pyarrow import flight
 
 from tieout import _display, _ingest, _queries
 from tieout import _messages as messages
@@ -14,6 +17,8 @@ from tieout._connection import Connection
 from tieout._durations import Duration, seconds
 from tieout._errors import Error, InvalidError, RefusedError
 from tieout._ingest import Rows
+from tieout._protobuf import encode
+from tieout._routes import Channel
 from tieout._times import Time, utc
 
 Mode = Literal["strict", "label", "fallback"]
@@ -21,23 +26,26 @@ Keys = str | int | Iterable[str | int]
 
 
 def connect(
-    server: str | None = None,
+    server: str | Sequence[str] | None = None,
     *,
     token: str | None = None,
     tls_ca: str | os.PathLike[str] | None = None,
     caller: str | None = None,
     timeout: float = 600,
+    leader_wait: Duration | None = None,
 ) -> "Client":
     """Connects, and checks that the service answers and takes the token. In Jupyter, Arrow tables then show as HTML.
 
     Args:
         server: `host:port`, `grpc://host:port` or `grpc+tls://host:port`; else TIEOUT_SERVER, else 127.0.0.1:7470.
+            For a leader and its standbys, give them all, as a list or with commas. Each call goes to the leader.
         token: else TIEOUT_TOKEN.
         tls_ca: a PEM file of the authorities to trust; else TIEOUT_TLS_CA. With one, a bare `host:port` uses TLS.
         caller: the name recorded with gated reads and with actions; else the login name.
         timeout: the seconds that each request may take, including the reading of its result. A gate's `wait` is added.
+        leader_wait: how long to wait whenever there is no leader; else 30 seconds, or with one address not at all.
     """
-    client = Client(Connection(server, token, tls_ca, caller, timeout))
+    client = Client(Connection(server, token, tls_ca, caller, timeout, leader_wait))
     _display.install()
     return client
 
@@ -78,12 +86,11 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._connection.flight.close()
+        self._connection.route.close()
 
     def sql(self, query: str, parameters: Sequence[object] = ()) -> pa.Table:
         """Runs a read-only query. `parameters` are the values of `?` or `$1`, and are never read as SQL."""
-        with self.stream(query, parameters) as batches:
-            return batches.read_all()
+        return _queries.whole(self._connection, query, parameters)
 
     def stream(self, query: str, parameters: Sequence[object] = ()) -> AbstractContextManager[pa.RecordBatchReader]:
         """Like `sql`, a batch at a time: `with client.stream(query) as batches`. Leaving the block cancels the rest."""
@@ -155,7 +162,20 @@ class Client:
         """
         wait_seconds, max_age_seconds = (None if length is None else seconds(length) for length in (wait, max_age))
         request = messages.GateRequest(check, utc(start), utc(end), mode, "", wait_seconds, max_age_seconds)
-        answer = self._connection.act("ask_gate", request, messages.GateAnswer, wait_seconds or 0)
+        first_sent: float | None = None
+
+        def ask(channel: Channel) -> messages.GateAnswer:
+            """The next leader is asked for only what is left of the wait."""
+            nonlocal first_sent
+            left = wait_seconds
+            if first_sent is None:
+                first_sent = monotonic()
+            elif left:
+                left = max(0.0, left - (monotonic() - first_sent))
+            asked = flight.Action("ask_gate", encode(replace(request, wait_seconds=left)))
+            return self._connection.act_on(channel, asked, messages.GateAnswer, left or 0)
+
+        answer = self._connection.route.send(ask, is_repeatable=True)
         if answer.refused:
             raise RefusedError(answer.refused.error, windows=answer.refused.windows)
         if not answer.granted:
@@ -164,7 +184,7 @@ class Client:
 
     def status(self) -> messages.StatusReply:
         """Each check's windows by state, the open incidents, and the disk use."""
-        return self._connection.act("status", messages.StatusRequest(), messages.StatusReply)
+        return self._connection.act("status", messages.StatusRequest(), messages.StatusReply, is_repeatable=True)
 
     def recheck(
         self,
@@ -266,14 +286,14 @@ class Client:
         """
         named, caller = [] if keys is None else key_list(keys), self._connection.caller
         request = messages.RepairRequest(check, utc(start), bound(end), named, with_sql, apply, reason, caller)
-        return self._connection.act("repair", request, messages.RepairReply)
+        return self._connection.act("repair", request, messages.RepairReply, is_repeatable=not apply)
 
     def report(
         self, check: str, start: Time, end: Time, *, format: Literal["html", "json", "csv"] = "html"
     ) -> messages.ReportReply:
         """One file for an auditor, on the windows that overlap the range."""
         request = messages.ReportRequest(check, utc(start), utc(end), format)
-        return self._connection.act("report", request, messages.ReportReply)
+        return self._connection.act("report", request, messages.ReportReply, is_repeatable=True)
 
     def test_alerts(self) -> messages.TestAlertsReply:
         """Sends one message to each receiver of alerts, and waits for their answers."""
@@ -295,11 +315,12 @@ class Client:
 
     def replay(self, run_id: int) -> messages.ReplayReply:
         """Compares a run's data versions again, and says whether the answer is the same."""
-        return self._connection.act("replay", messages.ReplayRequest(run_id), messages.ReplayReply)
+        return self._connection.act("replay", messages.ReplayRequest(run_id), messages.ReplayReply, is_repeatable=True)
 
     def verify_audit(self) -> messages.VerifyAuditReply:
         """Checks that history has not been altered."""
-        return self._connection.act("verify_audit", messages.VerifyAuditRequest(), messages.VerifyAuditReply)
+        request = messages.VerifyAuditRequest()
+        return self._connection.act("verify_audit", request, messages.VerifyAuditReply, is_repeatable=True)
 
     def send_failures(self, rows: Rows) -> messages.PutAck:
         """Reports rejected rows, and returns once they are on disk. Sending a row again changes nothing.

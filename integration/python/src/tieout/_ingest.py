@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import astuple
 from functools import partial
 from itertools import chain
+from threading import Event
 from typing import Any, Protocol
 
 import pyarrow as pa
@@ -13,8 +14,8 @@ from tieout._connection import Connection
 from tieout._errors import Error, InvalidError, UnavailableError, translated
 from tieout._messages import PutAck
 from tieout._protobuf import decode
+from tieout._routes import Channel
 from tieout._times import utc
-from tieout._waiting import interruptible
 
 MAX_BATCH_ROWS = 10_000
 MAX_BATCH_BYTES = 16 << 20
@@ -68,33 +69,45 @@ def after(error: Error, stored_rows: int) -> Error:
 
 
 def put(connection: Connection, path: str, rows: Rows) -> PutAck:
-    table, total = to_table(rows), PutAck(0, 0, 0)
-    if not table.num_rows:
-        return total
-    try:
-        with translated():
-            descriptor = flight.FlightDescriptor.for_path(path)
-            writer, replies = connection.flight.do_put(descriptor, table.schema, connection.options)
-            with writer:
-                for batch in batches(table, MAX_BATCH_ROWS):
-                    writer.write_batch(batch)
-                    # With no reply the stream has ended, and closing the writer raises the reason.
-                    if (reply := replies.read()) is None:
-                        break
-                    ack = decode(PutAck, reply.to_pybytes())
-                    total = PutAck(*map(sum, zip(astuple(total), astuple(ack), strict=True)))
-        if total.rows != table.num_rows:
+    table, acks = to_table(rows), [PutAck(0, 0, 0)]
+
+    def total() -> PutAck:
+        return PutAck(*map(sum, zip(*map(astuple, acks), strict=True)))
+
+    def write(channel: Channel, rest: pa.Table, heard: list[PutAck], unheard: Event) -> None:
+        writer, replies = channel.flight.do_put(flight.FlightDescriptor.for_path(path), rest.schema, connection.options)
+        with writer:
+            for batch in batches(rest, MAX_BATCH_ROWS):
+                writer.write_batch(batch)
+                # With no reply the stream has ended, and closing the writer raises the reason.
+                if (reply := replies.read()) is None or unheard.is_set():
+                    break
+                heard.append(decode(PutAck, reply.to_pybytes()))
+
+    def attempt(channel: Channel) -> None:
+        """Goes on from the first row that is not acknowledged. A write that was given up on may outlive this."""
+        heard: list[PutAck] = []
+        unheard = Event()
+        try:
+            if (rest := table.slice(total().rows)).num_rows:
+                connection.route.wait(channel, partial(write, channel, rest, heard, unheard))
+        finally:
+            unheard.set()
+            acks.extend(heard)
+        if total().rows != table.num_rows:
             raise UnavailableError("the stream ended before every row was acknowledged")
+
+    try:
+        if table.num_rows:
+            connection.route.send(attempt, is_repeatable=True)
     except Error as error:
-        raise (after(error, total.rows) if total.rows else error) from None
-    return total
+        raise (after(error, total().rows) if total().rows else error) from None
+    return total()
 
 
-def exchange(connection: Connection, schema: pa.Schema, closes: pa.RecordBatch | None) -> pa.Table:
-    with translated():
-        writer, reader = connection.flight.do_exchange(
-            flight.FlightDescriptor.for_path("reconcile"), connection.options
-        )
+def exchange(connection: Connection, schema: pa.Schema, closes: pa.RecordBatch | None, channel: Channel) -> pa.Table:
+    def call() -> pa.Table:
+        writer, reader = channel.flight.do_exchange(flight.FlightDescriptor.for_path("reconcile"), connection.options)
         with writer:
             writer.begin(schema)
             if closes is not None:
@@ -102,13 +115,16 @@ def exchange(connection: Connection, schema: pa.Schema, closes: pa.RecordBatch |
             writer.done_writing()
             return reader.read_all()
 
+    return connection.route.wait(channel, call)
+
 
 def reconcile(connection: Connection, closes: Rows) -> pa.Table:
     table, answers = to_table(closes), []
     try:
         # With no closes, the service is still asked, for the columns of its answer.
         for batch in list(batches(table, MAX_WAITING_CLOSES)) or [None]:
-            answers.append(interruptible(partial(exchange, connection, table.schema, batch)))
+            attempt = partial(exchange, connection, table.schema, batch)
+            answers.append(connection.route.send(attempt, is_repeatable=True))
     except Error as error:
         raise (after(error, sum(map(len, answers))) if answers else error) from None
     return pa.concat_tables(answers).sort_by([("check_name", "ascending"), ("window_start", "ascending")])

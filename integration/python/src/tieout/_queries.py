@@ -11,8 +11,8 @@ from pyarrow import flight
 from tieout._connection import Connection
 from tieout._errors import InvalidError, translated
 from tieout._protobuf import decode, encode
+from tieout._routes import Channel
 from tieout._times import utc
-from tieout._waiting import interruptible
 
 
 @dataclass(frozen=True)
@@ -49,16 +49,22 @@ def parameter_row(parameters: Sequence[object]) -> pa.RecordBatch:
     return pa.RecordBatch.from_pydict(columns)
 
 
-def statement(connection: Connection, query: str, parameters: Sequence[object]) -> flight.FlightDescriptor:
-    """The service keeps nothing for a prepared statement, so there is nothing to close."""
+def checked(parameters: Sequence[object]) -> pa.RecordBatch | None:
     if not isinstance(parameters, Sequence) or isinstance(parameters, str | bytes):
         raise InvalidError("parameters must be a list or a tuple")
-    if not parameters:
+    return parameter_row(parameters) if parameters else None
+
+
+def statement(
+    client: flight.FlightClient, options: flight.FlightCallOptions, query: str, row: pa.RecordBatch | None
+) -> flight.FlightDescriptor:
+    """The service keeps nothing for a prepared statement, so there is nothing to close."""
+    if row is None:
         return flight.FlightDescriptor.for_command(encode(command("CommandStatementQuery", query.encode())))
-    row = parameter_row(parameters)
     request = command("ActionCreatePreparedStatementRequest", query.encode())
-    handle = decode(FirstField, connection.act("CreatePreparedStatement", request, Packed).value).value
-    writer, replies = connection.flight.do_put(prepared(handle), row.schema, connection.options)
+    (result,) = client.do_action(flight.Action("CreatePreparedStatement", encode(request)), options)
+    handle = decode(FirstField, decode(Packed, result.body.to_pybytes()).value).value
+    writer, replies = client.do_put(prepared(handle), row.schema, options)
     with writer:
         writer.write_batch(row)
         writer.done_writing()
@@ -66,11 +72,13 @@ def statement(connection: Connection, query: str, parameters: Sequence[object]) 
     return prepared(decode(FirstField, bound.to_pybytes()).value)
 
 
-def start(connection: Connection, query: str, parameters: Sequence[object]) -> flight.FlightStreamReader:
-    client, options = connection.flight, connection.options
-    info = interruptible(lambda: client.get_flight_info(statement(connection, query, parameters), options))
+def start(
+    connection: Connection, channel: Channel, query: str, row: pa.RecordBatch | None
+) -> flight.FlightStreamReader:
+    client, options, wait = channel.flight, connection.options, connection.route.wait
+    info = wait(channel, lambda: client.get_flight_info(statement(client, options, query, row), options))
     try:
-        return interruptible(lambda: client.do_get(info.endpoints[0].ticket, options))
+        return wait(channel, lambda: client.do_get(info.endpoints[0].ticket, options))
     except KeyboardInterrupt:
         # Until the first batch there is no reader to cancel.
         cancel = flight.Action("CancelFlightInfo", encode(FirstField(info.serialize())))
@@ -80,16 +88,16 @@ def start(connection: Connection, query: str, parameters: Sequence[object]) -> f
 
 
 @contextmanager
-def stream(connection: Connection, query: str, parameters: Sequence[object]) -> Iterator[pa.RecordBatchReader]:
+def reading(
+    connection: Connection, channel: Channel, reader: flight.FlightStreamReader
+) -> Iterator[pa.RecordBatchReader]:
     with translated():
-        reader = start(connection, query, parameters)
         schema, chunks = reader.schema, iter(reader)
     is_open = True
 
     def batches() -> Iterator[pa.RecordBatch]:
         while is_open:
-            with translated():
-                chunk = interruptible(lambda: next(chunks, None))
+            chunk = connection.route.wait(channel, lambda: next(chunks, None))
             if chunk is None:
                 return
             yield chunk.data
@@ -100,6 +108,26 @@ def stream(connection: Connection, query: str, parameters: Sequence[object]) -> 
     finally:
         is_open = False
         reader.cancel()
+
+
+def whole(connection: Connection, query: str, parameters: Sequence[object]) -> pa.Table:
+    """The caller has seen no row until it has them all, so the query can start again at any point."""
+    row = checked(parameters)
+
+    def attempt(channel: Channel) -> pa.Table:
+        with reading(connection, channel, start(connection, channel, query, row)) as batches:
+            return batches.read_all()
+
+    return connection.route.send(attempt, is_repeatable=True)
+
+
+@contextmanager
+def stream(connection: Connection, query: str, parameters: Sequence[object]) -> Iterator[pa.RecordBatchReader]:
+    """Only the opening is ever repeated: another leader would not go on from the same row."""
+    row = checked(parameters)
+    channel, reader = connection.route.send(lambda to: (to, start(connection, to, query, row)), is_repeatable=True)
+    with reading(connection, channel, reader) as batches:
+        yield batches
 
 
 def select(table: str, conditions: dict[str, object], order: str) -> tuple[str, list[object]]:

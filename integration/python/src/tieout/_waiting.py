@@ -8,10 +8,8 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def interruptible(call: Callable[[], T]) -> T:
-    """After an interrupt the call goes on unheard, at most until its time-out."""
-    if current_thread() is not main_thread():
-        return call()
+def in_background(call: Callable[[], T]) -> Future[T]:
+    """The program's exit does not wait for it, as it would for an executor's thread."""
     outcome: Future[T] = Future()
 
     def run() -> None:
@@ -21,4 +19,11 @@ def interruptible(call: Callable[[], T]) -> T:
             outcome.set_exception(error)
 
     Thread(target=run, name="tieout", daemon=True).start()
-    return outcome.result()
+    return outcome
+
+
+def interruptible(call: Callable[[], T]) -> T:
+    """After an interrupt the call goes on unheard, at most until its time-out."""
+    if current_thread() is not main_thread():
+        return call()
+    return in_background(call).result()
