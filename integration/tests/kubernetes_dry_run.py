@@ -1,17 +1,20 @@
-"""`make test-kubernetes`: a real API server judges the example's manifests. There is no node, so no pod runs."""
+"""`make test-kubernetes`: a real API server judges the examples' manifests. There is no node, so no pod runs."""
 
+import re
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+import yaml
 
 from harness.certificates import Certificates
 from harness.ports import HeldPort
 from harness.process import Process
 from harness.waiting import until
 
-MANIFESTS = sorted((Path(__file__).parents[1] / "deploy" / "kubernetes").glob("*.yaml"))
+FOLDER = Path(__file__).parents[1] / "deploy" / "kubernetes"
+MANIFESTS = sorted(FOLDER.glob("*.yaml"))
 TOKEN = "not-a-secret"
 DRY_RUN = ["apply", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "--namespace=strict", "-f", "-"]
 # Only a pod is refused for its level. For a Deployment, the server warns.
@@ -70,3 +73,64 @@ def test_the_manifests_are_accepted_at_the_restricted_level(kubectl, path):
 
     done = kubectl(*DRY_RUN, text=text.replace("runAsNonRoot: true", "runAsNonRoot: false"))
     assert (done.returncode, "would violate PodSecurity" in done.stderr) == (1, True), done.stderr
+
+
+@pytest.fixture(scope="module")
+def standby():
+    manifests = yaml.safe_load_all((FOLDER / "standby.yaml").read_text())
+    return {(manifest["kind"], manifest["metadata"]["name"]): manifest for manifest in manifests}
+
+
+def pods(named):
+    return {
+        name: each["spec"]["template"] for (kind, name), each in named.items() if "template" in each.get("spec", {})
+    }
+
+
+def container(pod):
+    (only,) = pod["spec"]["containers"]
+    return only
+
+
+def test_each_service_and_budget_selects_the_pods_that_it_is_for(standby):
+    """The API server takes a selector that matches nothing, and a port that no pod has."""
+    selected = {}
+    for (kind, name), manifest in standby.items():
+        if kind in ("Service", "PodDisruptionBudget"):
+            labels = manifest["spec"]["selector"].get("matchLabels", manifest["spec"]["selector"]).items()
+            (owner,) = [owner for owner, pod in pods(standby).items() if labels <= pod["metadata"]["labels"].items()]
+            offered = {port["name"] for port in container(pods(standby)[owner])["ports"]}
+            assert {port["targetPort"] for port in manifest["spec"].get("ports", [])} <= offered
+            selected[kind, name] = owner
+    assert selected == {
+        ("Service", "tieout"): "tieout-proxy",
+        ("Service", "tieout-pods"): "tieout",
+        ("Service", "tieout-workers"): "tieout-workers",
+        **{("PodDisruptionBudget", name): name for name in pods(standby)},
+    }
+
+
+def test_a_standby_counts_as_ready_and_the_proxy_asks_each_pod_whether_it_leads(standby):
+    serve = standby["StatefulSet", "tieout"]["spec"]
+    probes = [container(serve["template"])[f"{name}Probe"] for name in ("startup", "readiness", "liveness")]
+    assert {probe["httpGet"]["path"] for probe in probes} == {"/-/healthy"}
+
+    proxy = standby["ConfigMap", "tieout-proxy"]["data"]["haproxy.cfg"]
+    assert "option httpchk GET /-/ready" in proxy
+    assert re.findall(r'server \S+ "([\w-]+\.[\w-]+)\.\S+:(\d+)"', proxy) == [
+        (f"tieout-{number}.{serve['serviceName']}", str(port["containerPort"]))
+        for port in container(serve["template"])["ports"]
+        for number in range(serve["replicas"])
+    ]
+
+
+def test_workers_share_the_leaders_image_identity_and_token(standby):
+    def shared(pod):
+        (token,) = [entry for entry in container(pod)["env"] if entry["name"] == "TIEOUT_WORKER_TOKEN"]
+        return container(pod)["image"], pod["spec"]["serviceAccountName"], container(pod)["envFrom"][-1], token
+
+    serve, worker = (pods(standby)[name] for name in ("tieout", "tieout-workers"))
+    assert shared(serve) == shared(worker)
+    (port,) = container(worker)["ports"]
+    assert {"name": "TIEOUT_WORKERS", "value": f"tieout-workers:{port['containerPort']}"} in container(serve)["env"]
+    assert standby["Service", "tieout-workers"]["spec"]["clusterIP"] == "None"
