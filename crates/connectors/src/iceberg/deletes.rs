@@ -6,16 +6,18 @@ use std::collections::BTreeSet;
 use arrow::array::{ArrayRef, BooleanArray};
 use arrow::row::{RowConverter, SortField};
 use datafusion::error::Result;
+use datafusion::execution::memory_pool::MemoryReservation;
 use foldhash::HashMap;
 use iceberg::scan::{FileScanTask, FileScanTaskDeleteFile};
 use iceberg::spec::{DataContentType, Struct, TableMetadata};
 
+use super::deleted_keys::DeletedKeys;
 use crate::fingerprint::{Fingerprint, fingerprint};
 
-/// With room for the hash table to grow.
-pub const BYTES_PER_KEY: usize = 56;
 /// Before any data file's sequence number.
 const NOT_DELETED: i64 = i64::MIN;
+/// More deletes than this are likely to name the same keys again and again.
+const MAX_EXPECTED_KEYS: usize = 100_000_000;
 
 /// The deletes of one partition, or of all, that name rows by the same columns.
 pub struct Scope {
@@ -24,7 +26,7 @@ pub struct Scope {
     pub files: HashMap<String, (FileScanTaskDeleteFile, i64)>,
     /// The rows of those data files.
     pub data_rows: u64,
-    deleted_until: HashMap<Fingerprint, i64>,
+    deleted_until: DeletedKeys,
     /// Only keys that are among `deleted_until` already are of interest.
     is_narrowed: bool,
 }
@@ -77,10 +79,6 @@ impl EqualityDeletes {
 }
 
 impl Scope {
-    pub fn key_count(&self) -> usize {
-        self.deleted_until.len()
-    }
-
     pub fn deleted_rows(&self) -> u64 {
         self.files.values().filter_map(|(file, _)| file.record_count).sum()
     }
@@ -90,22 +88,39 @@ impl Scope {
         self.is_narrowed = true;
     }
 
-    pub fn watch(&mut self, keys: Vec<Fingerprint>) {
-        self.deleted_until.extend(keys.into_iter().map(|key| (key, NOT_DELETED)));
+    /// Makes room for all of the deletes at once if there is memory for that, which spares the table its growth.
+    pub fn expect_deletes(&mut self, memory: &MemoryReservation) {
+        let keys = usize::try_from(self.deleted_rows()).unwrap_or(usize::MAX);
+        if keys < MAX_EXPECTED_KEYS && memory.try_grow(DeletedKeys::bytes_for(keys)).is_ok() {
+            self.deleted_until.make_room(keys);
+        }
     }
 
-    pub fn delete(&mut self, keys: Vec<Fingerprint>, until: i64) {
-        for key in keys {
-            let known = match self.is_narrowed {
-                true => self.deleted_until.get_mut(&key),
-                false => Some(self.deleted_until.entry(key).or_insert(until)),
-            };
-            known.into_iter().for_each(|known| *known = until.max(*known));
+    fn add(&mut self, keys: &[Fingerprint], until: i64, memory: &MemoryReservation) -> Result<()> {
+        if let Some(room) = self.deleted_until.room_needed(keys.len()) {
+            let before = self.deleted_until.bytes();
+            memory.try_grow(DeletedKeys::bytes_for(room))?;
+            self.deleted_until.make_room(room);
+            memory.shrink(before);
         }
+        self.deleted_until.raise(keys, until, true);
+        Ok(())
+    }
+
+    pub fn watch(&mut self, keys: &[Fingerprint], memory: &MemoryReservation) -> Result<()> {
+        self.add(keys, NOT_DELETED, memory)
+    }
+
+    pub fn delete(&mut self, keys: &[Fingerprint], until: i64, memory: &MemoryReservation) -> Result<()> {
+        if !self.is_narrowed {
+            return self.add(keys, until, memory);
+        }
+        self.deleted_until.raise(keys, until, false);
+        Ok(())
     }
 
     /// Which rows are left, of a data file with this sequence number.
     pub fn survivors(&self, keys: &[Fingerprint], sequence: i64) -> BooleanArray {
-        Vec::from_iter(keys.iter().map(|key| self.deleted_until.get(key).is_none_or(|until| *until < sequence))).into()
+        self.deleted_until.are_below(keys, sequence).into()
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
 use rdkafka::client::DefaultClientContext;
-use rdkafka::{Message, Offset};
+use rdkafka::Offset;
 use tieout_core::replica::ReplicaPosition;
 use tieout_core::{Duration, WallTime};
 
@@ -114,7 +114,7 @@ impl Clients {
         let hindrance = Some(format!("a transaction is open at {topic}/{partition}/{}", at.start));
         let mut stamps = Vec::new();
         self.uncommitted.read(topic, open.clone(), limits, |record| {
-            stamps.push(record.timestamp().to_millis().map(|millis| WallTime(millis.saturating_mul(1_000))));
+            stamps.push(record.millis.map(|millis| WallTime(millis.saturating_mul(1_000))));
             Ok(())
         })?;
         let is_credible = |stamp: &WallTime| stamps.len() == open.len() && *stamp <= limits.started_at;

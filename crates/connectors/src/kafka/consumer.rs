@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
-use rdkafka::message::BorrowedMessage;
 use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 use tieout_core::config::Secret;
 
+use super::records::{Batch, Record};
 use crate::{Error, ReadLimits, Result};
 
 /// A request is given up after this long, and made again with twice the time, so that a refused login is heard of early.
@@ -19,6 +19,8 @@ const FIRST_ATTEMPT: Duration = Duration::from_secs(2);
 /// How long the brokers may give no answer, or no record.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(100);
+/// How far fetching may get ahead of decoding.
+const BATCHES_AHEAD: usize = 4;
 
 pub struct Brokers {
     pub addresses: String,
@@ -205,13 +207,38 @@ impl Consumer {
         })
     }
 
-    /// Gives `take` every record of `ranges`, in order within each partition.
+    /// Gives `take` every record of `ranges`, in order within each partition. Another thread fetches them meanwhile. After an
+    /// error, this consumer is not to be used again.
     pub fn read(
+        &self,
+        topic: &str,
+        ranges: BTreeMap<i32, Range<i64>>,
+        limits: &ReadLimits,
+        mut take: impl FnMut(&Record<'_>) -> Result<()>,
+    ) -> Result<()> {
+        std::thread::scope(|threads| {
+            let (sender, batches) = mpsc::sync_channel(BATCHES_AHEAD);
+            let fetching = threads.spawn(move || {
+                let mut batch = Batch::default();
+                let outcome = self.fetch(topic, ranges, limits, &mut batch, &sender);
+                let _ = sender.send(batch);
+                outcome
+            });
+            for batch in batches {
+                batch.records().try_for_each(|record| take(&record))?;
+            }
+            fetching.join().unwrap_or_else(|_| Err(self.fault("its records could not be fetched")))
+        })
+    }
+
+    /// Leaves the last records in `batch`. It stops early if they are no longer being taken.
+    fn fetch(
         &self,
         topic: &str,
         mut ranges: BTreeMap<i32, Range<i64>>,
         limits: &ReadLimits,
-        mut take: impl FnMut(&BorrowedMessage<'_>) -> Result<()>,
+        batch: &mut Batch,
+        sender: &mpsc::SyncSender<Batch>,
     ) -> Result<()> {
         ranges.retain(|_, range| !range.is_empty());
         self.lasting_fault();
@@ -221,6 +248,7 @@ impl Consumer {
         while !ranges.is_empty() {
             let polled = self.client.poll(POLL);
             let now = Instant::now();
+            let has_record = matches!(polled, Some(Ok(_)));
             // Transaction markers and aborted records take offsets too, so the last offset of a range may hold nothing.
             let finished = match polled {
                 _ if now >= deadline => return Err(self.fault("its records were not all fetched within the `timeout`")),
@@ -228,7 +256,7 @@ impl Consumer {
                     heard_at = now;
                     let Some(range) = ranges.get(&record.partition()) else { continue };
                     if range.contains(&record.offset()) {
-                        take(&record)?;
+                        batch.push(&record);
                     }
                     (record.offset() + 1 >= range.end).then_some(record.partition())
                 }
@@ -238,12 +266,21 @@ impl Consumer {
                     ranges.get(&partition).filter(|range| end >= Some(range.end)).map(|_| partition)
                 }
                 Some(Err(error)) if !may_pass(&error) => return Err(self.fault(error)),
-                _ if now - heard_at > PATIENCE => return Err(self.fault("the brokers have stopped sending records")),
+                _ if now.saturating_duration_since(heard_at) > PATIENCE => {
+                    return Err(self.fault("the brokers have stopped sending records"));
+                }
                 _ => None,
             };
             if let Some(partition) = finished.filter(|partition| ranges.remove(partition).is_some()) {
                 let finished = list(topic, [(partition, Offset::Invalid)]);
                 finished.and_then(|it| self.client.incremental_unassign(&it)).map_err(|error| self.fault(error))?;
+            }
+            if batch.is_full() || !has_record {
+                if sender.send(std::mem::take(batch)).is_err() {
+                    break;
+                }
+                // Waiting for the decoder is no silence of the brokers.
+                heard_at += now.elapsed();
             }
         }
         Ok(())

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use rdkafka::message::BorrowedMessage;
-use rdkafka::{Message, Offset};
+use rdkafka::Offset;
 use tieout_core::config::ByteSize;
 use tieout_core::{Duration, WallTime};
 
@@ -12,6 +11,7 @@ use super::cluster::{Cluster, Offsets};
 use super::columns::Columns;
 use super::consumer::Consumer;
 use super::formats::{Change, Decoder, Fault};
+use super::records::Record;
 use super::segment::{Builder, Disk, Place, Segment};
 use super::skipped::Skipped;
 use crate::fingerprint::{Fingerprint, fingerprint};
@@ -71,14 +71,14 @@ pub struct Mirror {
     contents: Contents,
 }
 
-fn place(record: &BorrowedMessage<'_>, now: WallTime) -> Place {
-    let stamp = record.timestamp().to_millis().map_or(now, |millis| WallTime(millis.saturating_mul(1_000)));
-    Place { partition: record.partition(), offset: record.offset(), stamp }
+fn place(record: &Record<'_>, now: WallTime) -> Place {
+    let stamp = record.millis.map_or(now, |millis| WallTime(millis.saturating_mul(1_000)));
+    Place { partition: record.partition, offset: record.offset, stamp }
 }
 
-fn identity(record: &BorrowedMessage<'_>) -> (i64, Fingerprint) {
-    let [one, other] = fingerprint(record.payload().unwrap_or_default());
-    (record.offset(), [one, other ^ record.timestamp().to_millis().unwrap_or(0).cast_unsigned()])
+fn identity(record: &Record<'_>) -> (i64, Fingerprint) {
+    let [one, other] = fingerprint(record.value.unwrap_or_default());
+    (record.offset, [one, other ^ record.millis.unwrap_or(0).cast_unsigned()])
 }
 
 impl Records {
@@ -155,7 +155,7 @@ impl Mirror {
         }
         let mut is_another_topic = false;
         let reading = consumer.read(fetch.topic, ranges.clone(), fetch.limits, |record| {
-            if let Some(last) = expected.remove(&record.partition()) {
+            if let Some(last) = expected.remove(&record.partition) {
                 is_another_topic = last != identity(record);
                 return if is_another_topic { Err(Error::transient("it has been made again".into())) } else { Ok(()) };
             }
@@ -220,7 +220,7 @@ impl Mirror {
     ) -> Result<BTreeMap<i32, WallTime>> {
         let (mut earlier, mut first_stamps, mut count) = (Records::default(), BTreeMap::new(), 0);
         consumer.read(fetch.topic, ranges.clone(), fetch.limits, |record| {
-            first_stamps.entry(record.partition()).or_insert_with(|| place(record, fetch.limits.started_at).stamp);
+            first_stamps.entry(record.partition).or_insert_with(|| place(record, fetch.limits.started_at).stamp);
             count += 1;
             self.add(record, fetch, Some(&mut earlier))?;
             if earlier.open.is_full() {
@@ -245,16 +245,16 @@ impl Mirror {
     }
 
     /// Puts the record's rows in `earlier`, or else after all others.
-    fn add(&mut self, record: &BorrowedMessage<'_>, fetch: &Fetch<'_>, earlier: Option<&mut Records>) -> Result<()> {
+    fn add(&mut self, record: &Record<'_>, fetch: &Fetch<'_>, earlier: Option<&mut Records>) -> Result<()> {
         let place = place(record, fetch.limits.started_at);
-        fetch.limits.meter.add(1, record.key_len() + record.payload_len());
+        fetch.limits.meter.add(1, record.bytes());
         if self.skipped.iter().any(|it| it.partition == place.partition && it.offsets.contains(&place.offset)) {
             return Ok(());
         }
         let Contents { records, columns, .. } = &mut self.contents;
         let records = earlier.unwrap_or(records);
         let mut take = |change: &Change<'_>| records.open.push(place, change, columns);
-        match self.decoder.decode(record.key(), record.payload(), &mut take) {
+        match self.decoder.decode(record.key, record.value, &mut take) {
             Ok(()) => {}
             Err(Fault::Unreadable(why)) => records.keep_latest(Some((place, why))),
             Err(Fault::Registry(error)) => return Err(error.within(place.describe(fetch.topic))),

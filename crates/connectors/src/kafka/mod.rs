@@ -12,6 +12,7 @@ mod json;
 mod logical;
 mod mirror;
 mod producer;
+mod records;
 mod segment;
 mod skipped;
 mod table;

@@ -22,11 +22,12 @@ use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Accumulator, TableProviderFilterPushDown};
 use datafusion::physical_optimizer::pruning::PruningPredicate;
-use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 use datafusion::prelude::Expr;
 use foldhash::HashMap;
-use futures::StreamExt;
+use futures::future::ready;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
 use tieout_core::meaning::{OFFSET_COLUMN, PARTITION_COLUMN, key};
 
 use super::cluster::Offsets;
@@ -34,7 +35,7 @@ use super::columns::ColumnReader;
 use super::formats::TABLE_COLUMN;
 use super::segment::{Index, Place, Segment};
 use crate::fingerprint::Fingerprint;
-use crate::{Error, streamed_table};
+use crate::{Error, blocking, streamed_table};
 
 /// With room for the hash table to grow.
 const BYTES_PER_KEY: usize = 96;
@@ -217,37 +218,41 @@ impl Contents {
         Ok(())
     }
 
-    /// This blocks. It stops when `send` returns false.
-    fn scan(
-        &self,
-        columns: &[usize],
-        condition: Option<&Condition>,
-        memory: &MemoryReservation,
-        send: impl Fn(RecordBatch) -> bool,
-    ) -> Result<()> {
-        let mut found = BTreeMap::new();
-        for number in self.prune(condition) {
-            let segment = &self.segments[number];
-            let index = segment.index()?;
-            let rows = self.matching(segment, &index, condition);
-            if rows.true_count() == 0 {
-                continue;
-            }
-            if self.has_keys {
-                found.insert(number, rows);
-            } else if !send(self.batch(segment, &index, columns, &rows)?) {
-                return Ok(());
-            }
+    /// Converts up to `threads` segments at once.
+    async fn scan(
+        self: Arc<Self>,
+        columns: Vec<usize>,
+        condition: Option<Arc<Condition>>,
+        memory: MemoryReservation,
+        threads: usize,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let contents = self.clone();
+        let matching = stream::iter(self.prune(condition.as_deref())).map(move |number| {
+            let (contents, condition) = (contents.clone(), condition.clone());
+            on_thread(move || {
+                let segment = &contents.segments[number];
+                Ok((number, contents.matching(segment, &segment.index()?, condition.as_deref())))
+            })
+        });
+        let mut found = matching.buffered(threads).try_filter(|(_, rows)| ready(rows.true_count() > 0)).boxed();
+        if self.has_keys {
+            let (contents, mut all) = (self.clone(), found.try_collect().await?);
+            let last = on_thread(move || contents.keep_last(&mut all, &memory).map(|()| all)).await?;
+            found = stream::iter(last).map(Ok).boxed();
         }
-        self.keep_last(&mut found, memory)?;
-        for (number, rows) in found {
-            let segment = &self.segments[number];
-            if !send(self.batch(segment, &segment.index()?, columns, &rows)?) {
-                break;
-            }
-        }
-        Ok(())
+        let batches = found.map_ok(move |(number, rows)| {
+            let (contents, columns) = (self.clone(), columns.clone());
+            on_thread(move || {
+                let segment = &contents.segments[number];
+                contents.batch(segment, &segment.index()?, &columns, &rows)
+            })
+        });
+        Ok(batches.try_buffered(threads).boxed())
     }
+}
+
+async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    blocking(move || Ok(work())).await?
 }
 
 #[async_trait]
@@ -283,15 +288,12 @@ impl TableProvider for TopicTable {
         let columns = projection.cloned().unwrap_or_else(|| (0..all.fields().len()).collect());
         let schema = Arc::new(all.project(&columns)?);
         let (contents, pool) = (self.0.clone(), state.runtime_env().memory_pool.clone());
-        let rows = streamed_table(schema.clone(), move || {
-            let mut batches = RecordBatchReceiverStreamBuilder::new(schema.clone(), 2);
-            let (contents, columns, condition, sender) =
-                (contents.clone(), columns.clone(), condition.clone(), batches.tx());
+        let threads = state.config().target_partitions();
+        let rows = streamed_table(schema, move || {
             let memory = MemoryConsumer::new("the keys of a topic").register(&pool);
-            batches.spawn_blocking(move || {
-                contents.scan(&columns, condition.as_deref(), &memory, |batch| sender.blocking_send(Ok(batch)).is_ok())
-            });
-            batches.build().boxed()
+            stream::once(contents.clone().scan(columns.clone(), condition.clone(), memory, threads))
+                .try_flatten()
+                .boxed()
         });
         rows?.scan(state, None, &[], limit).await
     }

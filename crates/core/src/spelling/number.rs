@@ -15,6 +15,27 @@ fn plain(text: &str, grouping: u8) -> String {
 /// `None` for what is not plainly a number, such as `007`, `+8613` or `12e5`: those are codes.
 pub fn parse(text: &str, mark: DecimalMark) -> Option<Amount> {
     let (point, grouping) = if mark == DecimalMark::Point { (b'.', b',') } else { (b',', b'.') };
+    short_and_bare(text.as_bytes(), point).or_else(|| in_any_spelling(text, point, grouping))
+}
+
+/// A short cut for the commonest spelling: up to 18 digits, perhaps with a minus and a decimal mark.
+fn short_and_bare(text: &[u8], point: u8) -> Option<Amount> {
+    let digits = text.strip_prefix(b"-").unwrap_or(text);
+    if digits.is_empty() || digits.len() > 18 || matches!(digits, [b'0', b'0'..=b'9', ..]) {
+        return None;
+    }
+    let (mut units, mut scale) = (0_i64, 0);
+    for (at, byte) in digits.iter().enumerate() {
+        match byte {
+            b'0'..=b'9' => units = units * 10 + i64::from(byte - b'0'),
+            _ if *byte == point && scale == 0 && at > 0 && at + 1 < digits.len() => scale = digits.len() - at - 1,
+            _ => return None,
+        }
+    }
+    Some(Amount { units: if digits.len() < text.len() { -units } else { units }.into(), scale: scale as u8 })
+}
+
+fn in_any_spelling(text: &str, point: u8, grouping: u8) -> Option<Amount> {
     let text = text.trim_ascii();
     let text = if text.is_ascii() { Cow::Borrowed(text) } else { plain(text, grouping).into() };
     let text = text.as_bytes();
@@ -114,6 +135,26 @@ pub fn parse_float(text: &str, mark: DecimalMark) -> Option<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_short_cut_reads_nothing_otherwise_than_the_long_way() {
+        let rng = &mut fastrand::Rng::with_seed(1);
+        let mut taken = 0;
+        for _ in 0..50_000 {
+            let text: String = (0..rng.usize(..22))
+                .map(|_| rng.choice("00001234567899999.,-".chars().collect::<Vec<_>>()).unwrap())
+                .collect();
+            if let Some(Amount { units, scale }) = short_and_bare(text.as_bytes(), b'.') {
+                assert_eq!(
+                    Some((units, scale)),
+                    in_any_spelling(&text, b'.', b',').map(|it| (it.units, it.scale)),
+                    "{text}"
+                );
+                taken += 1;
+            }
+        }
+        assert!(taken > 5_000);
+    }
 
     #[test]
     fn money_is_read_as_finance_writes_it() {

@@ -31,6 +31,49 @@ pub struct Moment {
 
 /// `order` applies only where the day and the month are both numbers, the year is last, and the separator is not a point.
 pub fn parse(text: &str, order: DateOrder) -> Option<Moment> {
+    as_programs_write(text.as_bytes()).or_else(|| in_any_spelling(text, order))
+}
+
+/// A short cut for the commonest spelling: `2026-03-02T10:00:00`, perhaps with a fraction, and with `Z`, `+01:00` or no zone.
+fn as_programs_write(text: &[u8]) -> Option<Moment> {
+    let value = |digits: &[u8]| {
+        digits.iter().try_fold(0, |sum, digit| digit.is_ascii_digit().then(|| sum * 10 + u32::from(digit - b'0')))
+    };
+    let (start @ [_, _, _, _, b'-', _, _, b'-', _, _, b'T' | b' ', _, _, b':', _, _, b':', _, _], rest) =
+        text.split_first_chunk()?
+    else {
+        return None;
+    };
+    let (fraction, zone) = match rest {
+        [b'.', rest @ ..] => {
+            rest.split_at(rest.iter().take(9).take_while(|byte| byte.is_ascii_digit()).count().max(1).min(rest.len()))
+        }
+        _ => (&[][..], rest),
+    };
+    let minutes_east = match zone {
+        [] if rest != b"." => None,
+        b"Z" => Some(0),
+        [sign @ (b'+' | b'-'), _, _, b':', b'0'..=b'5', _] => {
+            let minutes = value(&zone[1..3]).filter(|hours| *hours < 24)? * 60 + value(&zone[4..])?;
+            Some(if *sign == b'+' { i64::from(minutes) } else { -i64::from(minutes) })
+        }
+        _ => return None,
+    };
+    let nanos = value(fraction)? * 10_u32.pow(9 - fraction.len() as u32);
+    let date = NaiveDate::from_ymd_opt(value(&start[..4])?.cast_signed(), value(&start[5..7])?, value(&start[8..10])?)?;
+    let local = date.and_hms_nano_opt(value(&start[11..13])?, value(&start[14..16])?, value(&start[17..])?, nanos)?;
+    Some(Moment {
+        time: match minutes_east {
+            None | Some(0) => local,
+            Some(minutes) => local.checked_sub_signed(TimeDelta::minutes(minutes))?,
+        },
+        has_clock: true,
+        has_zone: minutes_east.is_some(),
+        decimals: if nanos.is_multiple_of(1_000) { fraction.len().min(6) } else { fraction.len() },
+    })
+}
+
+fn in_any_spelling(text: &str, order: DateOrder) -> Option<Moment> {
     let text = text.trim_ascii();
     // PostgreSQL writes the era last, after the zone. The year before 1 is 0 here.
     if let Some((year, rest)) = text.strip_suffix(" BC").and_then(|text| text.split_once('-')) {
@@ -145,6 +188,27 @@ mod tests {
         let read = |text| parse(text, DateOrder::DayFirst).unwrap().time.to_string();
         assert_eq!(read("0044-03-15 BC"), "-0043-03-15 00:00:00");
         assert_eq!(read("0001-03-01 00:10:00+00:53:28 BC"), "0000-02-29 23:16:32");
+    }
+
+    #[test]
+    fn the_short_cut_reads_nothing_otherwise_than_the_long_way() {
+        let rng = &mut fastrand::Rng::with_seed(1);
+        let mut taken = 0;
+        for _ in 0..50_000 {
+            let fraction = &".123000000987"[..rng.usize(..12)];
+            let zone = ["", "Z", "+00:00", "-03:30", "+23:59", "+05"][rng.usize(..6)];
+            let mut text = format!("2024-02-29T23:50:50{fraction}{zone}").into_bytes();
+            for _ in 0..rng.usize(..3) {
+                let at = rng.usize(..text.len());
+                text[at] = *rng.choice(b"0123456789-+:.,TZ x").unwrap();
+            }
+            if let Some(moment) = as_programs_write(&text) {
+                let text = str::from_utf8(&text).unwrap();
+                assert_eq!(Some(moment), in_any_spelling(text, DateOrder::MonthFirst), "{text}");
+                taken += 1;
+            }
+        }
+        assert!(taken > 10_000);
     }
 
     #[test]
