@@ -146,7 +146,7 @@ lint-page:
 	crates/server/page/lint/run
 
 test-rust:
-	@$(NEED) $(RUST_TOOLS)
+	@$(NEED) $(RUST_TOOLS) postgresql
 	$(CARGO) test --locked --workspace
 
 test-java: build

@@ -14,6 +14,8 @@ use tieout_core::{Duration, EventTime, PerSide, SideName, Zone};
 
 use crate::decisions::{Accept, Alerts, Freeze, Pause, Resume};
 use crate::repair::{Repair, Report};
+use crate::shared::{LedgerFlags, Migrate, SharedFlags};
+use crate::workers::{Worker, WorkerFlags};
 
 const SMALLEST_MEMORY_LIMIT: ByteSize = ByteSize(1 << 20);
 
@@ -29,7 +31,9 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Command {
     /// Run the service
-    Serve(Serve),
+    Serve(Box<Serve>),
+    /// Read and compare shares of large windows, for the commands that are given --workers
+    Worker(Worker),
     /// Compare two files, folders or globs, with no configuration
     Diff(Box<Diff>),
     /// Compare one window of one check, with no service
@@ -72,8 +76,10 @@ pub enum Command {
     /// Check the history
     #[command(subcommand)]
     Audit(Audit),
-    /// Copy a data folder, even while it is being served
+    /// Copy a data folder or a shared ledger, even while it is being served
     Backup(Backup),
+    /// Move a data folder into PostgreSQL and object storage, so that standbys can share it
+    Migrate(Migrate),
     /// Print a script that completes commands and flags in a shell
     Completions { shell: clap_complete::Shell },
     #[command(name = tieout_server::query_worker::COMMAND, hide = true)]
@@ -111,7 +117,7 @@ pub struct Serve {
     /// The configuration file, whose edits are picked up
     #[arg(long, default_value = "tieout.yaml")]
     pub config: PathBuf,
-    /// The folder for history, row failures and saved rows
+    /// The folder for history, row failures and saved rows; with --ledger, for this process's copy of them
     #[arg(long, value_name = "DIR", default_value = "tieout-data")]
     pub data: PathBuf,
     /// Where to serve Flight and Flight SQL
@@ -129,6 +135,16 @@ pub struct Serve {
     pub spill_limit: Option<ByteSize>,
     #[command(flatten)]
     pub memory: Memory,
+    #[command(flatten)]
+    pub shared: SharedFlags,
+    /// With --ledger: how long a leader that has gone silent is waited for
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = lease)]
+    pub lease: Duration,
+    /// With --ledger: how long a file stays in the storage after it is let go, which is how old a backup of PostgreSQL may be
+    #[arg(long, value_name = "DURATION", default_value = "2d")]
+    pub storage_grace: Duration,
+    #[command(flatten)]
+    pub workers: WorkerFlags,
 }
 
 #[derive(Args)]
@@ -140,6 +156,8 @@ pub struct Output {
     pub format: Format,
     #[command(flatten)]
     pub memory: Memory,
+    #[command(flatten)]
+    pub workers: WorkerFlags,
 }
 
 #[derive(Args)]
@@ -308,7 +326,7 @@ pub struct Validate {
 
 #[derive(Args)]
 pub struct Server {
-    /// The service's Flight address; with grpc+tls:// before it, for TLS
+    /// The service's Flight address; with grpc+tls:// before it, for TLS. Of several, with commas between, the leader is found
     #[arg(long, value_name = "ADDR", env = "TIEOUT_SERVER", default_value = "127.0.0.1:7470")]
     pub server: String,
     /// Where the service needs one; other users can see a flag, but not the variable
@@ -478,6 +496,8 @@ pub struct Verify {
     #[arg(long, value_name = "DIR")]
     pub data: Option<PathBuf>,
     #[command(flatten)]
+    pub ledger: LedgerFlags,
+    #[command(flatten)]
     pub remote: Remote,
 }
 
@@ -485,9 +505,11 @@ pub struct Verify {
 pub struct Backup {
     /// A new folder, which `tieout serve --data` can then open
     pub destination: PathBuf,
-    /// The folder to copy
-    #[arg(long, value_name = "DIR", default_value = "tieout-data")]
-    pub data: PathBuf,
+    /// The folder to copy [default: tieout-data, unless there is a --ledger]
+    #[arg(long, value_name = "DIR")]
+    pub data: Option<PathBuf>,
+    #[command(flatten)]
+    pub shared: SharedFlags,
     #[arg(long, value_enum, default_value = "table")]
     pub format: Format,
 }
@@ -505,7 +527,12 @@ fn window_choice(text: &str) -> Result<WindowChoice, String> {
     if text == "last" { Ok(WindowChoice::Last) } else { text.parse().map(WindowChoice::At) }
 }
 
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
+fn lease(text: &str) -> Result<Duration, String> {
+    let allowed = Duration::seconds(1)..=Duration::hours(1);
+    Some(text.parse()?).filter(|time| allowed.contains(time)).ok_or("it must be from 1s to 1h".into())
+}
+
+pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let addresses = text.to_socket_addrs().into_iter().flatten();
     addresses.min_by_key(SocketAddr::is_ipv6).ok_or("write a host and a port, such as 127.0.0.1:7470")
 }

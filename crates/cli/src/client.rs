@@ -1,22 +1,19 @@
 //! Calls to a running service.
 
 use std::fmt::Display;
-use std::path::Path;
-use std::pin::Pin;
 use std::time::Duration;
 
 use arrow_flight::decode::FlightRecordBatchStream;
 use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::{Action, FlightClient, Ticket};
+use futures::StreamExt;
 use futures::TryStreamExt;
-use hyper_util::rt::TokioIo;
-use openssl::ssl::{SslConnector, SslMethod};
-use openssl::x509::X509VerifyResult;
-use openssl::x509::store::X509StoreBuilder;
+use futures::stream::FuturesUnordered;
 use prost::Message;
+use tieout_connectors::Trust;
 use tieout_server::{CALLER_HEADER, Error, MAX_MESSAGE_BYTES, Result};
 use tokio::net::TcpStream;
-use tokio_openssl::SslStream;
+use tokio::time::{Instant, sleep, timeout};
 use tonic::transport::{Endpoint, Uri};
 
 use crate::arguments::Server;
@@ -24,10 +21,51 @@ use crate::arguments::Server;
 /// To connect, and to answer a ping: a frozen service is noticed, and a slow query is not cut off.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// With several addresses: how long there may be no leader, how long each is given to say that it is, and how often they are asked.
+const LEADER_WAIT: Duration = Duration::from_secs(30);
+const PROBE_TIME: Duration = Duration::from_secs(2);
+const PROBE_INTERVAL: Duration = Duration::from_millis(250);
+
 pub struct Client(FlightClient);
 
 impl Client {
-    pub async fn connect(Server { server, token, tls_ca }: &Server) -> Result<Self> {
+    /// Of several addresses, the leader's is found before anything is sent, so no action is ever sent twice.
+    pub async fn connect(server: &Server) -> Result<Self> {
+        let addresses: Vec<_> = server.server.split(',').map(str::trim).collect();
+        if let [only] = addresses[..] {
+            return Self::connect_to(only, server).await;
+        }
+        let give_up = Instant::now() + LEADER_WAIT;
+        loop {
+            let mut probes: FuturesUnordered<_> =
+                addresses.iter().map(|address| Self::if_leading(address, server)).collect();
+            let mut answers = Vec::new();
+            while let Some((address, outcome)) = probes.next().await {
+                match outcome {
+                    Err(Error::Unavailable(why)) => answers.push(format!("{address}: {why}")),
+                    outcome => return outcome,
+                }
+            }
+            if Instant::now() >= give_up {
+                return Err(Error::Unavailable(format!("no address has a leader: {}", answers.join("; "))));
+            }
+            sleep(PROBE_INTERVAL).await;
+        }
+    }
+
+    async fn if_leading<'a>(address: &'a str, server: &Server) -> (&'a str, Result<Self>) {
+        let probing = async {
+            let mut client = Self::connect_to(address, server).await?;
+            drop(client.0.list_actions().await?);
+            Ok(client)
+        };
+        (
+            address,
+            timeout(PROBE_TIME, probing).await.unwrap_or_else(|_| Err(Error::Unavailable("it does not answer".into()))),
+        )
+    }
+
+    async fn connect_to(server: &str, Server { token, tls_ca, .. }: &Server) -> Result<Self> {
         let (scheme, address) =
             server.split_once("://").unwrap_or((if tls_ca.is_some() { "grpc+tls" } else { "grpc" }, server));
         let endpoint = Endpoint::from_shared(format!("http://{address}"))
@@ -38,8 +76,18 @@ impl Client {
             .http2_keep_alive_interval(PATIENCE)
             .keep_alive_timeout(PATIENCE);
         let channel = if matches!(scheme, "grpc+tls" | "https") {
-            let tls = trusting(tls_ca.as_deref())?;
-            endpoint.connect_with_connector(tower::service_fn(move |uri| secure(tls.clone(), uri))).await
+            let trust = Trust::new(tls_ca.as_deref(), "--tls-ca").map_err(tieout_runner::Error::from)?;
+            let secure = move |uri: Uri| {
+                let trust = trust.clone();
+                async move {
+                    let (host, port) =
+                        (uri.host().unwrap_or_default().trim_matches(['[', ']']), uri.port_u16().unwrap_or(443));
+                    let tcp =
+                        TcpStream::connect((host, port)).await.map_err(|_| no_answer(format_args!("{host}:{port}")))?;
+                    Ok::<_, Error>(trust.secure(tcp, host, port).await.map_err(tieout_runner::Error::from)?)
+                }
+            };
+            endpoint.connect_with_connector(tower::service_fn(secure)).await
         } else {
             endpoint.connect().await
         };
@@ -79,30 +127,4 @@ impl Client {
 
 fn no_answer(address: impl Display) -> Error {
     Error::Unavailable(format!("no tieout answers at {address}; start `tieout serve`, or give --server"))
-}
-
-fn trusting(ca_file: Option<&Path>) -> Result<SslConnector> {
-    let unusable = |error| Error::Unavailable(format!("TLS cannot be set up: {error}"));
-    let mut tls = SslConnector::builder(SslMethod::tls_client()).map_err(unusable)?;
-    tls.set_alpn_protos(b"\x02h2").map_err(unusable)?;
-    if let Some(file) = ca_file {
-        tls.set_cert_store(X509StoreBuilder::new().map_err(unusable)?.build());
-        tls.set_ca_file(file).map_err(|_| Error::Invalid(format!("{} is not a PEM certificate", file.display())))?;
-    }
-    Ok(tls.build())
-}
-
-async fn secure(tls: SslConnector, uri: Uri) -> Result<TokioIo<SslStream<TcpStream>>> {
-    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-    let port = uri.port_u16().unwrap_or(443);
-    let tcp = TcpStream::connect((host, port)).await.map_err(|_| no_answer(format_args!("{host}:{port}")))?;
-    let stream = tls.configure().and_then(|session| SslStream::new(session.into_ssl(host)?, tcp));
-    let mut stream = stream.map_err(|error| Error::Unavailable(format!("TLS cannot be set up: {error}")))?;
-    match (Pin::new(&mut stream).connect().await, stream.ssl().verify_result()) {
-        (Ok(()), _) => Ok(TokioIo::new(stream)),
-        (_, X509VerifyResult::OK) => Err(Error::Unavailable(format!("{host}:{port} does not answer with TLS"))),
-        (_, why) => {
-            Err(Error::Invalid(format!("the certificate of {host}:{port} is not trusted: {why}; see --tls-ca")))
-        }
-    }
 }

@@ -1,10 +1,8 @@
 //! `tieout diff` and `tieout check`: the service's own comparison, with no service.
 
-use std::path::Path;
-
 use serde_json::{Map, Value, json};
+use tieout_connectors::Systems;
 use tieout_connectors::files;
-use tieout_connectors::{Connection, Systems};
 use tieout_core::comparison::{Finding, Kind, SeenRow};
 use tieout_core::config;
 use tieout_core::summary::counted;
@@ -37,9 +35,9 @@ struct Compared {
     about: Map<String, Value>,
 }
 
-pub async fn diff(arguments: Diff) -> Result<Answer> {
+pub async fn diff(arguments: Diff, systems: &Systems) -> Result<Answer> {
     let advise = |text: &str| with_flags(&with_flags(text, &READING_FLAGS), &RULE_FLAGS);
-    let mut outcome = compare_files(&arguments).await;
+    let mut outcome = compare_files(&arguments, systems).await;
     match &mut outcome {
         Ok(compared) => compared.report.comparison.notes.iter_mut().for_each(|note| *note = advise(note)),
         Err(Error::Invalid(message) | Error::Misfit(message)) => *message = advise(message),
@@ -52,7 +50,7 @@ pub async fn check(arguments: Check, systems: &Systems) -> Result<Answer> {
     print(compare_window(&arguments, systems).await, &arguments.output)
 }
 
-async fn compare_files(arguments: &Diff) -> Result<Compared> {
+async fn compare_files(arguments: &Diff, systems: &Systems) -> Result<Compared> {
     let Diff { source, target, key, compare, totals, totals_by, dimensions, trim, ignore_case, output, .. } = arguments;
     let once_each = |names: &[String]| {
         names
@@ -84,10 +82,10 @@ async fn compare_files(arguments: &Diff) -> Result<Compared> {
         ..Rule::default()
     };
     let connection = |side: SideName| {
-        let folder = files::in_folder(Path::new(""), arguments.text.of(side));
-        (side.as_str(), Connection::new(folder, config::Connection::with_timeout(NO_TIMEOUT)))
+        (side.as_str(), files::here(arguments.text.of(side), config::Connection::with_timeout(NO_TIMEOUT)))
     };
-    let runner = runner(Settings::of_connections(SideName::BOTH.map(connection)), &output.memory)?;
+    let mut runner = runner(Settings::of_connections(SideName::BOTH.map(connection)), &output.memory)?;
+    runner.workers = output.workers.open(systems)?;
     let checked =
         progress::comparing(&runner.engine, runner.check("", &rule, None, Listing::Smallest(output.samples))).await?;
     Ok(Compared { report: checked.report, scope: checked.scope, about: Map::new() })
@@ -95,7 +93,8 @@ async fn compare_files(arguments: &Diff) -> Result<Compared> {
 
 async fn compare_window(arguments: &Check, systems: &Systems) -> Result<Compared> {
     let Check { name, window: choice, config: file, output } = arguments;
-    let runner = runner(Settings::load(file, systems)?, &output.memory)?;
+    let mut runner = runner(Settings::load(file, systems)?, &output.memory)?;
+    runner.workers = output.workers.open(systems)?;
     let config = &runner.settings.config;
     let unknown = || Error::Invalid(unknown_name("check", name, config.checks.keys().map(String::as_str)));
     let rule = &config.checks.get(name).ok_or_else(unknown)?.rule;

@@ -11,7 +11,9 @@ mod progress;
 mod remote;
 mod repair;
 mod serve;
+mod shared;
 mod validate;
+mod workers;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -76,8 +78,10 @@ pub fn main(systems: Systems) -> ExitCode {
 
 async fn run(command: Command, systems: Systems) -> Result<Answer> {
     match command {
-        Command::Serve(arguments) => serve::serve(arguments, systems).await,
-        Command::Diff(arguments) => compare::diff(*arguments).await,
+        Command::Serve(arguments) => serve::serve(*arguments, systems).await,
+        Command::Worker(arguments) => workers::worker(arguments, systems).await,
+        Command::Migrate(arguments) => shared::migrate(arguments).await,
+        Command::Diff(arguments) => compare::diff(*arguments, &systems).await,
         Command::Check(arguments) => compare::check(arguments, &systems).await,
         Command::Init(arguments) => init::init(arguments, &systems).await,
         Command::Validate(arguments) => validate::validate(arguments, &systems).await,

@@ -305,11 +305,15 @@ pub async fn replay(Replay { run_id, remote }: Replay) -> Result<Answer> {
     Ok(reply.matches.into())
 }
 
-pub async fn verify(Verify { data, remote }: Verify) -> Result<Answer> {
+pub async fn verify(Verify { data, ledger, remote }: Verify) -> Result<Answer> {
     let reply: VerifyAuditReply = match data {
         Some(folder) => {
             let audit =
                 tokio::task::spawn_blocking(move || tieout_ledger::Reader::open(&folder)?.read(|view| view.audit()));
+            progress::waiting("reading history", audit).await??.into()
+        }
+        None if let Some(postgres) = ledger.open()? => {
+            let audit = tokio::task::spawn_blocking(move || tieout_ledger::shared::audit(&postgres));
             progress::waiting("reading history", audit).await??.into()
         }
         None => remote.act("verify_audit", VerifyAuditRequest {}).await?,

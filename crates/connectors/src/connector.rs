@@ -14,6 +14,7 @@ use tieout_core::{Duration, EventTime, Rule, Side, WallTime, Window};
 
 use crate::error::{Error, Result};
 use crate::session::{ReadLimits, ReadSession};
+use crate::share::{Share, Ticket};
 use crate::write::{ScriptWriter, Write};
 
 pub type Table = Arc<dyn TableProvider>;
@@ -23,6 +24,12 @@ pub type Table = Arc<dyn TableProvider>;
 pub trait Connector: Send + Sync {
     /// Fixes `table` at its present version. This should be cheap: rows are read later, and perhaps not at all.
     async fn pin(&self, table: &str, session: &mut ReadSession) -> Result<Box<dyn Pinned>>;
+
+    /// A share of the version that another process has pinned, and that `ticket` names. If its [`Ticket`] has slots, it is all of that
+    /// version.
+    async fn share(&self, _table: &str, _ticket: &str, _share: Share, _session: &mut ReadSession) -> Result<Table> {
+        Err(Error::new("this type of connection cannot be read by workers".into()))
+    }
 
     /// The names of the tables that the account can see, if the system lists them.
     async fn tables(&self, _session: &mut ReadSession) -> Result<Option<Vec<TableName>>> {
@@ -112,6 +119,16 @@ pub trait Pinned: Send + Sync {
     /// The same, but a log of records may leave out what is beyond `reach`.
     async fn table_within(&self, used: &ColumnUse, _reach: Reach) -> Result<Table> {
         self.table_for(used).await
+    }
+
+    /// Why workers cannot read it, if they cannot.
+    fn why_not_shared(&self) -> Option<&'static str> {
+        Some("workers read only Parquet files, Paimon, Iceberg and PostgreSQL")
+    }
+
+    /// For up to `readers` workers. It is asked for only if [`Pinned::why_not_shared`] gives no reason, and before any row is read.
+    async fn ticket(&self, _readers: usize) -> Result<Option<Ticket>> {
+        Ok(None)
     }
 
     /// Whether scans are answered from a local copy, so that the system sends each row once.

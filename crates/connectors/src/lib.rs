@@ -18,10 +18,13 @@ mod postgres;
 mod recent;
 mod session;
 mod shards;
+mod share;
 mod sql;
+mod storage;
 mod stores;
 mod stream;
 mod system;
+mod tls;
 mod web;
 mod write;
 
@@ -30,10 +33,14 @@ pub use self::connector::{
 };
 pub use self::error::{Error, Result, blocking};
 pub use self::meter::Meter;
+pub use self::postgres::PostgresServer;
 pub use self::session::{ReadLimits, ReadSession};
 pub use self::shards::{Shards, matching_tables};
+pub use self::share::{Share, Ticket};
+pub use self::storage::Storage;
 pub use self::stream::streamed_table;
-pub use self::system::{Connection, Misfit, Recognized, System, Systems};
+pub use self::system::{Connection, ConnectionSettings, Misfit, Recognized, System, Systems};
+pub use self::tls::Trust;
 pub use self::write::{Script, ScriptWriter, Signal, Write};
 
 /// Every system is registered here. `tieout init` offers an address to each in turn, and `files` takes any path.

@@ -27,6 +27,15 @@ pub struct ReadLimits {
 }
 
 impl ReadLimits {
+    /// Those that are free, less one that is left to other runs.
+    pub fn spare_slots(&self) -> usize {
+        self.slots.available_permits().saturating_sub(1)
+    }
+
+    pub fn take_spare_slots(&self, most: usize) -> Vec<OwnedSemaphorePermit> {
+        (0..most.min(self.spare_slots())).map_while(|_| self.slots.clone().try_acquire_owned().ok()).collect()
+    }
+
     /// Waits for one of the connection's `max_concurrency` slots. Hold it for as long as the server is being used.
     pub async fn take_slot(&self) -> Result<OwnedSemaphorePermit> {
         let slot = timeout_at(self.deadline, self.slots.clone().acquire_owned()).await.ok().and_then(Result::ok);

@@ -1,8 +1,10 @@
 //! The types of connection that a configuration can name, and the connections that are made from them.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use tieout_core::config::{self, Fields};
 use tieout_core::repair::RouteName;
 use tieout_core::{Rule, Side, SideName, WallTime, unknown_name};
@@ -102,7 +104,18 @@ impl Systems {
             return None;
         };
         let fields = fields.only(&[&config::Connection::KEYS, system.settings, system.shared_settings].concat());
-        Some(Connection::new((system.read)(&fields, folder)?, limits.clone()))
+        let connection = Connection::new((system.read)(&fields, folder)?, limits.clone());
+        Some(connection.made_from(fields.expanded(), folder))
+    }
+
+    /// The same connection as another process has. Its customary variables, such as AWS's, are this process's.
+    pub fn remake(&self, settings: &ConnectionSettings) -> crate::Result<Connection> {
+        let read = |fields: Fields<'_>| self.connection(&config::Connection::default(), fields, &settings.folder);
+        Fields::read_alone(&settings.values, &|name| std::env::var(name).ok(), read).map_err(crate::Error::new)
+    }
+
+    pub fn names(&self) -> Vec<&'static str> {
+        self.0.iter().map(|system| system.name).collect()
     }
 
     /// The name of the first system that recognizes `address`.
@@ -111,18 +124,32 @@ impl Systems {
     }
 }
 
+/// What a worker needs to make a connection for itself. It holds secrets.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct ConnectionSettings {
+    values: BTreeMap<String, String>,
+    folder: PathBuf,
+}
+
 /// A connector, and the limits that all of its readers share.
 pub struct Connection {
     pub connector: Box<dyn Connector>,
     pub limits: config::Connection,
     /// All that has been read through it.
     pub meter: Arc<Meter>,
+    pub settings: ConnectionSettings,
     slots: Arc<Semaphore>,
 }
 
 impl Connection {
     pub fn new(connector: Box<dyn Connector>, limits: config::Connection) -> Self {
-        Self { connector, meter: Arc::default(), slots: Arc::new(Semaphore::new(limits.max_concurrency)), limits }
+        let slots = Arc::new(Semaphore::new(limits.max_concurrency));
+        Self { connector, meter: Arc::default(), settings: ConnectionSettings::default(), slots, limits }
+    }
+
+    pub(crate) fn made_from(self, values: BTreeMap<String, String>, folder: &Path) -> Self {
+        let folder = std::path::absolute(Path::new(".").join(folder)).unwrap_or_else(|_| folder.to_owned());
+        Self { settings: ConnectionSettings { values, folder }, ..self }
     }
 
     pub fn session(&self, now: WallTime, deadline: Instant) -> ReadSession {

@@ -246,13 +246,33 @@ impl LeftOut {
 pub enum Kept {
     /// The system itself retains the version, under this name. Only release 0.1.0 kept a run's rows in this way.
     Tag { name: String },
-    /// The rows were written to a file, whose name is relative to the data folder.
-    Saved { file: String, bytes: u64, sha256: String },
+    /// The rows were written to one file.
+    Saved(SavedPart),
+    /// There were so many that several threads or workers each wrote some.
+    Parts(Vec<SavedPart>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SavedPart {
+    /// Relative to the data folder, or to a shared ledger's storage.
+    pub file: String,
+    pub bytes: u64,
+    pub sha256: String,
+}
+
+impl Kept {
+    pub fn files(&self) -> &[SavedPart] {
+        match self {
+            Self::Tag { .. } => &[],
+            Self::Saved(file) => std::slice::from_ref(file),
+            Self::Parts(parts) => parts,
+        }
+    }
 }
 
 /// A connector's error for a value that it cannot read. It names the column, so that a run which does not need that column
 /// can go on without it.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
 #[error("{message}")]
 pub struct UnreadableValue {
     pub column: String,

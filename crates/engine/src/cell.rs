@@ -13,8 +13,17 @@ use tieout_core::time::ZERO_DATE_SECONDS;
 
 pub const LOCAL_TIME: &str = "%Y-%m-%dT%H:%M:%S%.f";
 
+#[derive(serde::Serialize, serde::Deserialize)]
+#[serde(remote = "TimeUnit")]
+enum UnitName {
+    Second,
+    Millisecond,
+    Microsecond,
+    Nanosecond,
+}
+
 /// How a column's values are held and shown. Every class but `Text` and `Binary` is held as a number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Class {
     Boolean,
     Integer,
@@ -25,6 +34,7 @@ pub enum Class {
     Float,
     Date,
     Timestamp {
+        #[serde(with = "UnitName")]
         unit: TimeUnit,
         is_zoned: bool,
     },

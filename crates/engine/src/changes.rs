@@ -172,7 +172,7 @@ impl Engine {
     }
 
     pub async fn rows_without(&self, rows: Table, key: &RowKey, keys: &HashSet<String>) -> Result<Table> {
-        Ok(self.query(rows, &format!("SELECT * FROM {INPUT} WHERE NOT {}", key.is_among(keys))).await?.into_view())
+        self.view(rows, &format!("SELECT * FROM {INPUT} WHERE NOT {}", key.is_among(keys))).await
     }
 
     /// The columns of a table that give a row its business time and its version.

@@ -128,6 +128,6 @@ impl Engine {
             return Ok(table);
         }
         let list = sql::list(wanted.into_iter().map(|name| sql::identifier(name)));
-        Ok(self.query(table, &format!("SELECT {list} FROM {INPUT}")).await?.into_view())
+        self.view(table, &format!("SELECT {list} FROM {INPUT}")).await
     }
 }

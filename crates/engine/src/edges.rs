@@ -116,6 +116,6 @@ impl Engine {
             is_among(&edges.leaving),
             is_among(&edges.joining)
         );
-        Ok(self.query(rows, &sql).await?.into_view())
+        self.view(rows, &sql).await
     }
 }

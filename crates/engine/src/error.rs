@@ -4,7 +4,7 @@ use tieout_core::comparison::UnreadableValue;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum Error {
     /// The rule does not fit the tables. `setting` is its path in the check, such as `source.columns.amount`.
     #[error("{message}")]
@@ -21,6 +21,9 @@ pub enum Error {
     /// Memory or disk ran out. The data may be fine.
     #[error("{0}")]
     Exhausted(String),
+    /// A side has more rows than [`crate::Engine::giving_up_after`] allows.
+    #[error("the window is too large for one machine")]
+    TooLarge,
 }
 
 impl Error {
@@ -37,6 +40,7 @@ impl From<DataFusionError> for Error {
             DataFusionError::External(inner) if let Some(value) = inner.downcast_ref::<UnreadableValue>() => {
                 Self::Unreadable(value.clone())
             }
+            DataFusionError::External(inner) if matches!(inner.downcast_ref(), Some(Self::TooLarge)) => Self::TooLarge,
             _ => Self::Data(error.message().into_owned()),
         }
     }

@@ -27,6 +27,7 @@ mod side;
 mod spill;
 mod sql;
 mod types;
+mod view;
 
 pub use cell::{json_values, texts};
 pub use changes::{CensusRequest, RowKey, Touched};
@@ -36,6 +37,7 @@ pub use error::{Error, Result};
 pub use expression::syntax_errors;
 pub use lookup::{Changes, Timeless};
 pub use mask::{FieldMask, MaskKey, MaskedColumns, without_values};
+pub use operator::shuffle::{Message, Note, Terms};
 pub use pairing::Pairing;
 pub use reading::likenesses;
 pub use repair::{Field, Reversal};
@@ -44,6 +46,7 @@ pub use session::{Engine, Table};
 pub use spill::Spool;
 pub use sql::{identifier, literal as quote};
 pub use types::common_schema;
+pub use view::{Step, steps_of};
 
 #[cfg(test)]
 mod tests;

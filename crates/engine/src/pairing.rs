@@ -13,7 +13,7 @@ use crate::{Engine, Error, MaskedColumns, Result, Table, sql};
 
 /// The shape that both sides are brought into. Its columns are the keys, the compared values, what is only shown, and
 /// what is only carried, in that order; then each side's assertions, as counts of rows that break them.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Pairing {
     pub(crate) columns: Vec<Column>,
     pub(crate) keys_end: usize,
@@ -96,7 +96,7 @@ impl Engine {
     /// Those of a side's `rows` that are in the rule's `sample`.
     pub async fn sampled(&self, pairing: &Pairing, side: SideName, rows: Table) -> Result<Table> {
         let Some(condition) = pairing.sample_sql(side) else { return Ok(rows) };
-        Ok(self.query(rows, &format!("SELECT * FROM {INPUT} WHERE {condition}")).await?.into_view())
+        self.view(rows, &format!("SELECT * FROM {INPUT} WHERE {condition}")).await
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::sync::Arc;
 
+use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
 use serde_json::{Map, Value};
@@ -19,7 +20,7 @@ use crate::cell::{Cell, key_text};
 use crate::diagnosis::Diagnosis;
 use crate::operator::packed::{Row, digest, unpack};
 use crate::operator::tally::{Group, Sums, Tally};
-use crate::operator::{Differing, Job, ReconcileExec, differing_keys, mismatches};
+use crate::operator::{Differing, Job, ReconcileExec, differing_keys, mismatches, random_seed};
 use crate::pairing::Column;
 use crate::session::INPUT;
 use crate::types::scale_of;
@@ -51,44 +52,79 @@ pub struct Report {
 impl Engine {
     /// Compares the source's `rows` with the target's.
     pub async fn compare(&self, pairing: &Pairing, rows: PerSide<Table>, listing: Listing) -> Result<Report> {
-        let plan = async |side: SideName| {
-            let shape = self.query(rows[side].clone(), &pairing.shape_sql(side, INPUT, pairing.columns.len())).await?;
-            Ok::<_, Error>(shape.create_physical_plan().await?)
-        };
-        let plans = PerSide::new(plan(SideName::Source).await?, plan(SideName::Target).await?);
-        let lists_all = matches!(listing, Listing::All { .. });
-        let job = Arc::new(Job::new(pairing.clone(), lists_all, self));
-        let operator = ReconcileExec::new(plans, job.clone());
+        let source = self.shape(pairing, SideName::Source, rows.source).await?;
+        let target = self.shape(pairing, SideName::Target, rows.target).await?;
+        let job = Arc::new(Job::new(pairing.clone(), matches!(listing, Listing::All { .. }), random_seed(), self));
+        let operator = ReconcileExec::new(PerSide { source, target }, job.clone());
         let mut batches = operator.execute(0, self.state().task_ctx())?;
-
-        let (Listing::Smallest(limit) | Listing::All { samples: limit }) = listing;
-        let (mut sorter, mut ids) = (Sorter::default(), Identifier::default());
-        let mut smallest = Smallest { pairing, limit, kept: Vec::new(), is_full: false };
-        let mut diagnosis = Diagnosis::default();
-        let reservation = self.reserve("differing keys");
+        let mut gathering = Gathering::new(self, pairing, listing);
         while let Some(batch) = batches.try_next().await? {
-            for packed in differing_keys(&batch) {
-                smallest.offer(packed);
-                diagnosis.see(packed, pairing);
-                if lists_all && let Some(key) = Differing::unpack(packed, pairing) {
-                    sorter.push(self, ids.id_of(&finding(key, false, pairing)), packed.to_vec())?;
-                }
-            }
-            // The buckets may hold all of the pool, and are about to give it back.
-            reservation.resize(smallest.kept.len() * BYTES_PER_FINDING);
-            if reservation.size() > self.pool_bytes() {
-                let count = smallest.kept.len();
-                return Err(Error::Exhausted(format!(
-                    "over {count} keys differ, too many to list within the memory limit"
-                )));
+            gathering.add(differing_keys(&batch))?;
+        }
+        gathering.finish(&job.tally.lock())
+    }
+
+    pub(crate) async fn shape(&self, pairing: &Pairing, side: SideName, rows: Table) -> Result<Arc<dyn ExecutionPlan>> {
+        let shape = self.query(rows, &pairing.shape_sql(side, INPUT, pairing.columns.len())).await?;
+        Ok(shape.create_physical_plan().await?)
+    }
+}
+
+/// The keys that differ, as they come.
+pub(crate) struct Gathering<'a> {
+    engine: &'a Engine,
+    lists_all: bool,
+    sorter: Sorter,
+    ids: Identifier,
+    smallest: Smallest<'a>,
+    diagnosis: Diagnosis,
+    reservation: MemoryReservation,
+}
+
+impl<'a> Gathering<'a> {
+    pub fn new(engine: &'a Engine, pairing: &'a Pairing, listing: Listing) -> Self {
+        let (Listing::Smallest(limit) | Listing::All { samples: limit }) = listing;
+        Self {
+            engine,
+            lists_all: matches!(listing, Listing::All { .. }),
+            sorter: Sorter::default(),
+            ids: Identifier::default(),
+            smallest: Smallest { pairing, limit, kept: Vec::new(), is_full: false },
+            diagnosis: Diagnosis::default(),
+            reservation: engine.reserve("differing keys"),
+        }
+    }
+
+    pub fn add<'k>(&mut self, keys: impl IntoIterator<Item = &'k [u8]>) -> Result<()> {
+        let pairing = self.smallest.pairing;
+        for packed in keys {
+            self.smallest.offer(packed);
+            self.diagnosis.see(packed, pairing);
+            if self.lists_all
+                && let Some(key) = Differing::unpack(packed, pairing)
+            {
+                self.sorter.push(self.engine, self.ids.id_of(&finding(key, false, pairing)), packed.to_vec())?;
             }
         }
+        // The buckets may hold all of the pool, and are about to give it back.
+        let count = self.smallest.kept.len();
+        self.reservation.resize(count * BYTES_PER_FINDING);
+        if self.reservation.size() > self.engine.pool_bytes() {
+            return Err(Error::Exhausted(format!(
+                "over {count} keys differ, too many to list within the memory limit"
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn finish(self, tally: &Tally) -> Result<Report> {
+        let Self { engine, sorter, mut smallest, diagnosis, .. } = self;
+        let pairing = smallest.pairing;
         smallest.trim();
         let differing = smallest.kept.iter().filter_map(|packed| Differing::unpack(packed, pairing));
         let findings = differing.map(|key| finding(key, true, pairing)).collect();
-        let by_id = findings_by_id(sorter, smallest.kept, job.pairing.clone())?;
-        let tally = job.tally.lock();
-        let (breakdowns, notes) = breakdowns(&tally, pairing)?;
+        let by_id = findings_by_id(sorter, smallest.kept, pairing.clone())?;
+        let (breakdowns, notes) = breakdowns(tally, pairing)?;
         let assertions = pairing.assertions.iter().flatten().map(|(name, _)| name.clone());
         let mut comparison = Comparison {
             source_rows: tally.all.rows.source,
@@ -101,7 +137,7 @@ impl Engine {
             source_key_digest: tally.digests.source,
             target_digest: tally.digests.target,
             masked: pairing.masked.clone(),
-            edition: self.edition,
+            edition: engine.edition,
         };
         comparison.notes.extend(diagnosis.notes(&comparison, pairing));
         Ok(Report { comparison, findings, by_id, breakdowns })

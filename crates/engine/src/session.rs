@@ -31,6 +31,7 @@ pub struct Engine {
     pub(crate) meter: Arc<Meter>,
     pub(crate) spill: Arc<SpillSpace>,
     pub(crate) edition: Edition,
+    pub(crate) most_rows: u64,
 }
 
 impl Engine {
@@ -65,12 +66,23 @@ impl Engine {
         builder.expr_planners().get_or_insert_default().insert(0, Arc::new(functions::CheckedArithmetic));
         let spill =
             Arc::new(SpillSpace::new(spill_folder.map_or_else(std::env::temp_dir, Path::to_owned), spill_limit));
-        Ok(Self { template: builder.build(), meter: Arc::default(), spill, edition: Edition::CURRENT })
+        Ok(Self {
+            template: builder.build(),
+            meter: Arc::default(),
+            spill,
+            edition: Edition::CURRENT,
+            most_rows: u64::MAX,
+        })
     }
 
     /// The same engine and memory, comparing as a run of that edition did.
     pub fn of_edition(&self, edition: Edition) -> Self {
         Self { edition, ..self.clone() }
+    }
+
+    /// The same engine and memory, whose comparisons end in [`crate::Error::TooLarge`] once a side has more rows than this.
+    pub fn giving_up_after(&self, most_rows: u64) -> Self {
+        Self { most_rows, ..self.clone() }
     }
 
     /// For an engine that makes one comparison: the rows read so far, and the buckets matched and in all.

@@ -340,12 +340,12 @@ impl Engine {
         let columns = sql::list(query.table_columns().map(sql::identifier));
         let filter = query.filter()?.unwrap_or("TRUE".into());
         let sql = format!("SELECT {columns} FROM {} AND {filter}", query.current(window)?);
-        Ok(self.query(table, &sql).await?.into_view())
+        self.view(table, &sql).await
     }
 
     /// Those of a side's `rows` whose time is in `range`.
     pub async fn narrow(&self, rule: &Rule, side: SideName, rows: Table, range: Window) -> Result<Table> {
         let Some(time) = SideQuery::new(self, rule, side, rows.schema())?.time()? else { return Ok(rows) };
-        Ok(self.query(rows, &format!("SELECT * FROM {INPUT} WHERE {}", between(&time, range))).await?.into_view())
+        self.view(rows, &format!("SELECT * FROM {INPUT} WHERE {}", between(&time, range))).await
     }
 }

@@ -4,6 +4,7 @@ mod cases;
 mod masks;
 mod properties;
 mod rounding;
+mod shuffle;
 
 use std::sync::Arc;
 

@@ -32,33 +32,40 @@ pub fn unless_backing_up(folder: &Path) -> Result<Option<File>> {
     }
 }
 
-/// `destination` appears only once it is whole and synced.
 pub fn back_up(folder: &Path, destination: &Path) -> Result<Backup> {
     Reader::open(folder)?;
+    into_new_folder(destination, |partial| {
+        let lock = lock_file(folder)?;
+        lock.lock_shared().map_err(Error::io(folder))?;
+        let mut copier = Copier { from: folder, to: partial, made: Backup::default() };
+        copier.copy_all().map(|()| copier.made)
+    })
+}
+
+/// `destination` appears only once `fill` has made it whole and synced.
+pub(crate) fn into_new_folder(destination: &Path, fill: impl FnOnce(&Path) -> Result<Backup>) -> Result<Backup> {
     if fs::read_dir(destination).map_or(destination.exists(), |mut entries| entries.next().is_some()) {
         return Err(Error::Refused(format!(
             "{} is in the way: name a new folder for the backup",
             destination.display()
         )));
     }
-    let lock = lock_file(folder)?;
-    lock.lock_shared().map_err(Error::io(folder))?;
     let partial = std::path::absolute(destination).map_err(Error::io(destination))?.with_added_extension("partial");
     if partial.exists() {
         return Err(Error::Refused(format!("{} is another backup, unfinished; remove it", partial.display())));
     }
-    let mut copier = Copier { from: folder, to: &partial, made: Backup::default() };
-    let outcome = copier.copy_all().and_then(|()| {
-        fs::rename(&partial, destination).and_then(|()| sync_parent(&partial)).map_err(Error::io(destination))
+    let outcome = fill(&partial).and_then(|made| {
+        fs::rename(&partial, destination).map_err(Error::io(destination))?;
+        partial.parent().map_or(Ok(()), sync_folder).map(|()| made)
     });
     if outcome.is_err() {
         let _ = fs::remove_dir_all(&partial);
     }
-    outcome.map(|()| copier.made)
+    outcome
 }
 
-fn sync_parent(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
+pub(crate) fn sync_folder(folder: &Path) -> Result<()> {
+    File::open(folder).and_then(|open| open.sync_all()).map_err(Error::io(folder))
 }
 
 struct Copier<'a> {
@@ -91,9 +98,7 @@ impl Copier<'_> {
             folders.extend(file.ancestors().skip(1).map(|folder| self.to.join(folder)));
         }
         folders.insert(self.to.to_owned());
-        folders
-            .iter()
-            .try_for_each(|folder| File::open(folder).and_then(|open| open.sync_all()).map_err(Error::io(folder)))
+        folders.iter().try_for_each(|folder| sync_folder(folder))
     }
 
     fn database(&mut self, file: &Path) -> Result<rusqlite::Connection> {

@@ -18,6 +18,9 @@ pub enum Error {
     Full,
     #[error("the data folder could not be used: {0}")]
     Unavailable(String),
+    /// A shared ledger's PostgreSQL or storage failed, or this process no longer leads.
+    #[error("{0}")]
+    Unreachable(String),
 }
 
 impl Error {

@@ -1,9 +1,11 @@
 //! What must last. History is an append-only, hash-chained log in SQLite; the other tables say how things stand now,
 //! and change in the same transaction as the record that explains them. Row failures are Arrow batches in files.
+//! [`shared`] puts both in PostgreSQL and object storage instead.
 
 mod audit;
 mod backend;
 mod backup;
+mod database;
 mod error;
 pub mod failures;
 mod figures;
@@ -20,6 +22,7 @@ mod queries;
 pub mod records;
 mod repairs;
 mod retention;
+pub mod shared;
 mod store;
 pub mod tables;
 mod updates;
@@ -34,7 +37,8 @@ pub use lineage::WindowChange;
 pub use outbox::{Delivery, Refusal};
 pub use period::{PastEvent, Period};
 pub use retention::Cleanup;
-pub use store::{Ledger, Reader, Transaction, View, disk_space};
+pub use shared::Postgres;
+pub use store::{Ledger, Reader, Transaction, View, create_private, disk_space};
 
 #[cfg(test)]
 mod tests;

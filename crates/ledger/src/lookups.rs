@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use rusqlite::params;
 use serde_json::from_str;
+use tieout_core::comparison::{Kept, SavedPart};
 use tieout_core::difference::Difference;
 use tieout_core::{EventTime, Rule};
 
@@ -65,15 +66,15 @@ impl View<'_> {
 
     /// Every file of saved rows that a run in `ids` refers to.
     pub fn each_saved_file(self, ids: Range<i64>, mut take: impl FnMut(SavedFile)) -> Result<()> {
-        let sql = "SELECT run_id, data = 'kept', body ->> '$.source.kept.saved.file', body ->> '$.source.kept.saved.bytes', \
-                   body ->> '$.target.kept.saved.file', body ->> '$.target.kept.saved.bytes' \
+        let sql = "SELECT run_id, data = 'kept', body ->> '$.source.kept', body ->> '$.target.kept' \
                    FROM plain_runs WHERE run_id >= ? AND run_id < ? AND +data <> 'gone'";
         let mut statement = self.0.prepare(sql)?;
         let mut runs = statement.query([ids.start, ids.end])?;
         while let Some(run) = runs.next()? {
-            for column in [2, 4] {
-                if let Some(name) = run.get(column)? {
-                    take(SavedFile { run_id: run.get(0)?, is_kept: run.get(1)?, name, bytes: run.get(column + 1)? });
+            let (run_id, is_kept, source, target): (_, _, Option<String>, _) = run.try_into()?;
+            for kept in [source, target].into_iter().flatten() {
+                for SavedPart { file, bytes, .. } in from_str::<Kept>(&kept)?.files() {
+                    take(SavedFile { run_id, is_kept, name: file.clone(), bytes: *bytes });
                 }
             }
         }

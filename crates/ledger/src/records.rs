@@ -209,11 +209,8 @@ pub struct Run {
 
 impl Run {
     pub(crate) fn saved_bytes(&self) -> u64 {
-        let bytes = |version: &DataVersion| match version.kept {
-            Some(Kept::Saved { bytes, .. }) => bytes,
-            _ => 0,
-        };
-        self.source.iter().chain(&self.target).map(bytes).sum()
+        let kept = self.source.iter().chain(&self.target).flat_map(|version| &version.kept);
+        kept.flat_map(Kept::files).map(|file| file.bytes).sum()
     }
 
     pub fn data_version(&self, side: SideName) -> Option<&DataVersion> {

@@ -4,6 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::ops::Deref;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -12,16 +13,18 @@ use serde::de::DeserializeOwned;
 use tieout_core::WallTime;
 
 use crate::backend::{Backend, ReadState, WriteState};
-use crate::layout::{CATALOG, FAILURES_FOLDER, LEDGER_FILE, SAVED_FOLDER};
+use crate::database::Database;
+use crate::layout::{CATALOG, COPY_FOLDER, FAILURES_FOLDER, LEDGER_FILE, MOVED_FILE, SAVED_FOLDER};
 use crate::migrations::{self, Migrations};
+use crate::shared::Lease;
 use crate::{Error, Result, packing};
 
 const MAX_IDLE_READERS: usize = 4;
 
-/// The one writer of a data folder.
+/// The one writer of a data folder, or of a shared ledger.
 pub struct Ledger {
-    connection: Connection,
-    _lock: Option<File>,
+    database: Database,
+    _lock: Option<Arc<File>>,
 }
 
 /// The ledger as of one moment.
@@ -85,13 +88,15 @@ impl Transaction<'_> {
 
 impl Ledger {
     pub fn open(folder: &Path) -> Result<Self> {
-        create_private(folder)?;
-        let path = folder.join("lock");
-        let lock = File::create(&path).map_err(Error::io(&path))?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => Error::Refused(format!("another tieout is serving {}", folder.display())),
-            TryLockError::Error(error) => Error::io(&path)(error),
-        })?;
+        let lock = lock_folder(folder)?;
+        refuse_copy(folder)?;
+        if folder.join(MOVED_FILE).exists() {
+            return Err(Error::Refused(format!(
+                "{} was moved to a shared ledger, so give --ledger and --storage; to serve it as it was before the move, remove its \
+                 file `{MOVED_FILE}`",
+                folder.display()
+            )));
+        }
         // The ledger is made before anything else, so a new one must not take the place of one that was lost.
         let file = folder.join(LEDGER_FILE);
         let catalog = folder.join(FAILURES_FOLDER).join(CATALOG);
@@ -99,7 +104,17 @@ impl Ledger {
             return Err(Error::damaged(&file, "it is missing or empty"));
         }
         let connection = open_database(&file, migrations::LEDGER)?;
-        Ok(Self { connection, _lock: Some(lock) })
+        if connection.table_exists(None, "copy_of")? {
+            return Err(Error::Refused(format!(
+                "{} is only a copy of a shared ledger; `tieout backup --ledger` makes a folder that can be served",
+                folder.display()
+            )));
+        }
+        Ok(Self::of(connection.into(), Some(Arc::new(lock))))
+    }
+
+    pub(crate) fn of(database: Database, lock: Option<Arc<File>>) -> Self {
+        Self { database, _lock: lock }
     }
 
     /// For simulations: the same tables and transactions, with no disk.
@@ -108,23 +123,20 @@ impl Ledger {
         connection.set_prepared_statement_cache_capacity(128);
         packing::add_function(&connection)?;
         migrations::migrate(&mut connection, Path::new(LEDGER_FILE), migrations::LEDGER)?;
-        Ok(Self { connection, _lock: None })
+        Ok(Self::of(connection.into(), None))
     }
 
     pub fn view(&self) -> View<'_> {
-        View(&self.connection)
+        View(&self.database.connection)
     }
 
-    /// When this returns `Ok`, what `change` wrote is synced to disk.
+    /// When this returns `Ok`, what `change` wrote is durable.
     pub fn write<T, E: From<Error>>(
         &mut self,
         now: WallTime,
         change: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
-        let transaction = self.connection.transaction().map_err(Error::from)?;
-        let outcome = change(&Transaction { view: View(&transaction), now })?;
-        transaction.commit().map_err(Error::from)?;
-        Ok(outcome)
+        self.database.write(|transaction| change(&Transaction { view: View(transaction), now }))
     }
 }
 
@@ -142,20 +154,28 @@ impl Backend for Ledger {
 pub struct Reader {
     file: PathBuf,
     idle: Mutex<Vec<Connection>>,
+    lease: Option<Arc<Lease>>,
 }
 
 impl Reader {
     pub fn open(folder: &Path) -> Result<Self> {
+        refuse_copy(folder)?;
         let file = folder.join(LEDGER_FILE);
         if !file.exists() {
             return Err(Error::Refused(format!("{} is not a data folder: it has no {LEDGER_FILE}", folder.display())));
         }
-        let reader = Self { file, idle: Mutex::default() };
+        let reader = Self { file, idle: Mutex::default(), lease: None };
         reader.read(|view| migrations::format_of(view.0, &reader.file, migrations::LEDGER))?;
         Ok(reader)
     }
 
+    /// For a leader's copy, which may be stale once its lease is lost.
+    pub fn while_holding(self, lease: Option<Arc<Lease>>) -> Self {
+        Self { lease, ..self }
+    }
+
     pub fn read<T, E: From<Error>>(&self, query: impl FnOnce(View<'_>) -> Result<T, E>) -> Result<T, E> {
+        self.lease.as_deref().map_or(Ok(()), Lease::check)?;
         let idle = self.idle.lock().pop();
         let mut connection = idle.map_or_else(|| open_read_only(&self.file), Ok)?;
         let outcome = query(View(&*connection.transaction().map_err(Error::from)?));
@@ -167,12 +187,32 @@ impl Reader {
     }
 }
 
+/// While the file that this gives is open, no other process serves or moves the folder.
+pub(crate) fn lock_folder(folder: &Path) -> Result<File> {
+    create_private(folder)?;
+    let path = folder.join("lock");
+    let lock = File::create(&path).map_err(Error::io(&path))?;
+    lock.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => Error::Refused(format!("another tieout is serving {}", folder.display())),
+        TryLockError::Error(error) => Error::io(&path)(error),
+    })?;
+    Ok(lock)
+}
+
+/// Someone who forgets `--ledger` must not get a new, empty ledger.
+fn refuse_copy(folder: &Path) -> Result<()> {
+    match folder.join(COPY_FOLDER).join(LEDGER_FILE).exists() && !folder.join(LEDGER_FILE).exists() {
+        true => Err(Error::Refused(format!("{} belongs to a shared ledger: give --ledger", folder.display()))),
+        false => Ok(()),
+    }
+}
+
 pub(crate) fn is_blank(file: &Path) -> bool {
     fs::metadata(file).map_or(true, |file| file.len() == 0)
 }
 
 /// It will hold raw payloads, and the key of masks.
-pub(crate) fn create_private(folder: &Path) -> Result<()> {
+pub fn create_private(folder: &Path) -> Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(Error::io(folder))
 }
 
@@ -189,16 +229,24 @@ pub(crate) fn open_read_only(file: &Path) -> Result<Connection> {
     Ok(connection)
 }
 
+pub(crate) fn connect(file: &Path) -> Result<Connection> {
+    let connection = Connection::open(file)?;
+    connection.busy_timeout(Duration::from_secs(10))?;
+    connection.set_prepared_statement_cache_capacity(192);
+    packing::add_function(&connection)?;
+    Ok(connection)
+}
+
+pub(crate) fn use_write_ahead_log(connection: &Connection, synchronous: &str) -> Result<()> {
+    Ok(connection.execute_batch(&format!(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = {synchronous}; PRAGMA journal_size_limit = 67108864; \
+         PRAGMA cache_size = -16384;"
+    ))?)
+}
+
 /// Opens a database to write to it, after bringing it to the latest format.
 pub(crate) fn open_database(file: &Path, migrations: Migrations<'_>) -> Result<Connection> {
-    let mut connection = Connection::open(file)?;
-    connection.busy_timeout(Duration::from_secs(10))?;
-    connection.set_prepared_statement_cache_capacity(128);
-    packing::add_function(&connection)?;
+    let mut connection = connect(file)?;
     migrations::migrate(&mut connection, file, migrations)?;
-    connection.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864; \
-         PRAGMA cache_size = -16384;",
-    )?;
-    Ok(connection)
+    use_write_ahead_log(&connection, "FULL").map(|()| connection)
 }

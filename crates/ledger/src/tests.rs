@@ -1,24 +1,54 @@
+use std::collections::BTreeSet;
 use std::path::Path;
 
+use rusqlite::types::Value;
 use tieout_core::comparison::{Breakdown, DataVersion};
 use tieout_core::config::Retention;
 use tieout_core::lifecycle::WindowRecord;
 use tieout_core::{Duration, EventTime, RuleVersion, WallTime, Window};
 
 use crate::records::{Backfill, BackfillState, Run};
-use crate::{Error, Ledger, ReadState, Reader, Result, Transaction, WriteState};
+use crate::shared::testing::TestLedger;
+use crate::{Error, Ledger, ReadState, Reader, Result, Transaction, View, WriteState};
 
 pub(crate) fn day(number: i64) -> WallTime {
     WallTime(Duration::days(number).0)
 }
 
-/// One window on each of three days.
-fn ledger(folder: &Path) -> Ledger {
-    let mut ledger = Ledger::open(folder).unwrap();
+/// Of every table, in no particular order.
+pub(crate) fn every_row(view: View<'_>) -> BTreeSet<String> {
+    let mut all = BTreeSet::new();
+    let tables = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name <> 'copy_of'";
+    for (table,) in view.rows::<(String,)>(tables, []).unwrap() {
+        let mut statement = view.0.prepare(&format!("SELECT * FROM {table}")).unwrap();
+        let width = statement.column_count();
+        let values = |row: &rusqlite::Row<'_>| (0..width).map(|at| row.get(at)).collect::<Result<Vec<Value>, _>>();
+        all.extend(statement.query_map([], values).unwrap().map(|row| format!("{table} {:?}", row.unwrap())));
+    }
+    all
+}
+
+/// Afterwards, a new leader that has only PostgreSQL to go by must have what the embedded ledger has.
+fn on_both_backends(test: impl Fn(&mut Ledger)) {
+    let (mut embedded, shared) = (Ledger::in_memory().unwrap(), TestLedger::default());
+    test(&mut embedded);
+    test(&mut shared.lead().ledger);
+    let [one, other] = [&embedded, &shared.lead().ledger].map(|ledger| every_row(ledger.view()));
+    let unlike: Vec<_> = one.symmetric_difference(&other).filter(|row| !row.starts_with("mask_key")).collect();
+    assert_eq!(unlike, [""; 0]);
+}
+
+/// One window on each.
+fn add_three_days(ledger: &mut Ledger) {
     for now in [1, 2, 3].map(day) {
         let window = Window { start: now.as_event_time(), end: now.as_event_time() + Duration::minutes(5) };
         ledger.write(now, |tx| tx.put_window("payments", &WindowRecord::new(window, None, now), false)).unwrap();
     }
+}
+
+fn ledger(folder: &Path) -> Ledger {
+    let mut ledger = Ledger::open(folder).unwrap();
+    add_three_days(&mut ledger);
     ledger
 }
 
@@ -66,7 +96,7 @@ fn an_audit_names_the_first_thing_that_was_altered() {
 }
 
 /// Lets go of all that is over a day old, and returns how many rows the largest transaction changed.
-fn expire(ledger: &mut Ledger, now: WallTime) -> u64 {
+pub(crate) fn expire(ledger: &mut Ledger, now: WallTime) -> u64 {
     let retention = Retention { data: Duration::days(1), history: Duration::days(1) };
     let mut most = 0;
     let mut step = |ledger: &mut Ledger, change: &dyn Fn(&Transaction<'_>) -> Result<bool>| {
@@ -85,7 +115,7 @@ fn expire(ledger: &mut Ledger, now: WallTime) -> u64 {
     most
 }
 
-fn add_windows(ledger: &mut Ledger, count: i64) {
+pub(crate) fn add_windows(ledger: &mut Ledger, count: i64) {
     let add = |tx: &Transaction<'_>| {
         (1..=count).try_for_each(|second| {
             let start = day(1).as_event_time() + Duration::seconds(second);
@@ -98,12 +128,15 @@ fn add_windows(ledger: &mut Ledger, count: i64) {
 
 #[test]
 fn a_large_day_is_dropped_in_small_transactions() {
-    let mut ledger = Ledger::in_memory().unwrap();
-    add_windows(&mut ledger, 9_000);
-    assert!(expire(&mut ledger, day(4)) <= 4_000, "a window's row and its tally count as two changes");
-    let count = |table| ledger.view().rows::<(u64,)>(&format!("SELECT count(*) FROM {table}"), []).unwrap()[0].0;
-    assert_eq!([count("windows"), count("history"), count("templates")], [0, 1, 0]);
-    assert_eq!(ledger.view().audit().unwrap().fault, None);
+    on_both_backends(|ledger| {
+        add_windows(ledger, 4_500);
+        // A window's row and its tally count as two changes. A copy also notes three keys for them, and then forgets those.
+        let most = if ledger.view().0.table_exists(None, "copy_of").unwrap() { 16_001 } else { 4_000 };
+        assert!(expire(ledger, day(4)) <= most);
+        let count = |table| ledger.view().rows::<(u64,)>(&format!("SELECT count(*) FROM {table}"), []).unwrap()[0].0;
+        assert_eq!([count("windows"), count("history"), count("templates")], [0, 1, 0]);
+        assert_eq!(ledger.view().audit().unwrap().fault, None);
+    });
 }
 
 #[test]
@@ -125,12 +158,14 @@ fn reading_a_large_ledger_in_parts_finds_a_damaged_page() {
 
 #[test]
 fn retention_drops_whole_days_and_the_chain_still_verifies() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut ledger = ledger(folder.path());
-    expire(&mut ledger, day(4));
-    let kept = [1, 2, 3].map(|number| ledger.view().window("payments", EventTime(day(number).0)).unwrap().is_some());
-    assert_eq!(kept, [false, false, true]);
-    assert_eq!(ledger.view().audit().unwrap().fault, None);
+    on_both_backends(|ledger| {
+        add_three_days(ledger);
+        expire(ledger, day(4));
+        let kept =
+            [1, 2, 3].map(|number| ledger.view().window("payments", EventTime(day(number).0)).unwrap().is_some());
+        assert_eq!(kept, [false, false, true]);
+        assert_eq!(ledger.view().audit().unwrap().fault, None);
+    });
 }
 
 #[test]
@@ -170,52 +205,60 @@ fn long_sql(columns: u64) -> String {
 
 #[test]
 fn what_runs_have_in_common_is_stored_once() {
-    let mut ledger = Ledger::in_memory().unwrap();
-    let sql = long_sql(400);
-    let runs: Vec<_> = (1..=500).map(|id| run(id, day(1) + Duration::minutes(id), format!("{sql} {id}"))).collect();
-    let empty = ledger.view().bytes().unwrap();
-    ledger.write(day(1), |tx| runs.iter().try_for_each(|run| tx.add_run(run, &[]))).unwrap();
-    assert!(runs.iter().all(|run| ledger.view().run_record(run.id).unwrap().as_ref() == Some(run)));
-    assert!((ledger.view().bytes().unwrap() - empty) / 500 < sql.len() as u64 / 10);
+    on_both_backends(|ledger| {
+        let sql = long_sql(400);
+        let runs: Vec<_> = (1..=500).map(|id| run(id, day(1) + Duration::minutes(id), format!("{sql} {id}"))).collect();
+        let empty = ledger.view().bytes().unwrap();
+        ledger.write(day(1), |tx| runs.iter().try_for_each(|run| tx.add_run(run, &[]))).unwrap();
+        assert!(runs.iter().all(|run| ledger.view().run_record(run.id).unwrap().as_ref() == Some(run)));
+        assert!((ledger.view().bytes().unwrap() - empty) / 500 < sql.len() as u64 / 10);
+    });
 }
 
 #[test]
 fn a_body_longer_than_a_template_comes_back_whole() {
-    for padding in ["", "a", "aa"] {
-        let mut ledger = Ledger::in_memory().unwrap();
-        let run = run(1, day(1), padding.to_owned() + &"列".repeat(99_999));
-        ledger.write(day(1), |tx| tx.add_run(&run, &[])).unwrap();
-        assert_eq!(ledger.view().run_record(1).unwrap(), Some(run));
-    }
+    on_both_backends(|ledger| {
+        for (id, padding) in [(1, ""), (2, "a"), (3, "aa")] {
+            let run = run(id, day(id), padding.to_owned() + &"列".repeat(99_999));
+            ledger.write(day(id), |tx| tx.add_run(&run, &[])).unwrap();
+            assert_eq!(ledger.view().run_record(id).unwrap(), Some(run));
+        }
+    });
 }
 
 #[test]
 fn a_template_outlasts_its_day_for_as_long_as_a_row_needs_it() {
-    let mut ledger = Ledger::in_memory().unwrap();
-    let run = run(1, day(1), long_sql(9));
-    let record = WindowRecord::new(run.window, None, day(1));
-    let breakdown = Breakdown {
-        dimension: "channel".into(),
-        value: None,
-        source_rows: 3,
-        target_rows: 3,
-        difference_count: 0,
-        counts: Default::default(),
-        totals: Default::default(),
-    };
-    ledger.write(day(1), |tx| tx.put_window("payments", &record, true)).unwrap();
-    ledger.write(day(1), |tx| tx.add_run(&run, std::slice::from_ref(&breakdown))).unwrap();
-    let texts = |ledger: &Ledger, sql| ledger.view().rows::<(String,)>(sql, []).unwrap();
+    on_both_backends(|ledger| {
+        let run = run(1, day(1), long_sql(9));
+        let record = WindowRecord::new(run.window, None, day(1));
+        let breakdown = Breakdown {
+            dimension: "channel".into(),
+            value: None,
+            source_rows: 3,
+            target_rows: 3,
+            difference_count: 0,
+            counts: Default::default(),
+            totals: Default::default(),
+        };
+        ledger.write(day(1), |tx| tx.put_window("payments", &record, true)).unwrap();
+        ledger.write(day(1), |tx| tx.add_run(&run, std::slice::from_ref(&breakdown))).unwrap();
+        let texts = |ledger: &Ledger, sql| ledger.view().rows::<(String,)>(sql, []).unwrap();
 
-    expire(&mut ledger, day(4));
-    assert_eq!(texts(&ledger, "SELECT kind FROM history"), [("retention".into(),)]);
-    assert_eq!(ledger.view().window("payments", run.window.start).unwrap().as_ref(), Some(&record));
-    assert_eq!(ledger.view().run_record(1).unwrap(), Some(run));
-    assert_eq!(texts(&ledger, "SELECT body FROM plain_breakdowns"), [(serde_json::to_string(&[breakdown]).unwrap(),)]);
+        expire(ledger, day(4));
+        assert_eq!(texts(ledger, "SELECT kind FROM history"), [("retention".into(),)]);
+        assert_eq!(ledger.view().window("payments", run.window.start).unwrap().as_ref(), Some(&record));
+        assert_eq!(ledger.view().run_record(1).unwrap(), Some(run));
+        assert_eq!(
+            texts(ledger, "SELECT body FROM plain_breakdowns"),
+            [(serde_json::to_string(&[breakdown]).unwrap(),)]
+        );
 
-    ledger.write(day(4), |tx| tx.put_schedule("payments", &record, false).and_then(|()| tx.forget_data(1))).unwrap();
-    expire(&mut ledger, day(7));
-    assert_eq!(texts(&ledger, "SELECT shape FROM templates"), []);
+        ledger
+            .write(day(4), |tx| tx.put_schedule("payments", &record, false).and_then(|()| tx.forget_data(1)))
+            .unwrap();
+        expire(ledger, day(7));
+        assert_eq!(texts(ledger, "SELECT shape FROM templates"), []);
+    });
 }
 
 #[test]
@@ -233,25 +276,26 @@ fn a_folder_in_use_or_of_a_newer_format_is_refused() {
 
 #[test]
 fn a_backfill_goes_with_its_history_unless_it_is_running() {
-    let mut ledger = Ledger::in_memory().unwrap();
-    let backfill = |id, state| Backfill {
-        id,
-        check: "payments".into(),
-        range: Window { start: EventTime(0), end: EventTime(1) },
-        state,
-        next: EventTime(0),
-        asked_at: None,
-        passed: 0,
-        not_passed: 0,
-        requested_at: day(1),
-        requested_by: "someone".into(),
-        finished_at: None,
-        recheck: None,
-    };
-    let jobs = [(1, BackfillState::Running, 1), (2, BackfillState::Finished, 1), (3, BackfillState::Finished, 4)];
-    for (id, state, on_day) in jobs {
-        ledger.write(day(on_day), |tx| tx.put_backfill(&backfill(id, state))).unwrap();
-    }
-    expire(&mut ledger, day(4));
-    assert_eq!([1, 2, 3].map(|id| ledger.view().backfill(id).unwrap().is_some()), [true, false, true]);
+    on_both_backends(|ledger| {
+        let backfill = |id, state| Backfill {
+            id,
+            check: "payments".into(),
+            range: Window { start: EventTime(0), end: EventTime(1) },
+            state,
+            next: EventTime(0),
+            asked_at: None,
+            passed: 0,
+            not_passed: 0,
+            requested_at: day(1),
+            requested_by: "someone".into(),
+            finished_at: None,
+            recheck: None,
+        };
+        let jobs = [(1, BackfillState::Running, 1), (2, BackfillState::Finished, 1), (3, BackfillState::Finished, 4)];
+        for (id, state, on_day) in jobs {
+            ledger.write(day(on_day), |tx| tx.put_backfill(&backfill(id, state))).unwrap();
+        }
+        expire(ledger, day(4));
+        assert_eq!([1, 2, 3].map(|id| ledger.view().backfill(id).unwrap().is_some()), [true, false, true]);
+    });
 }

@@ -42,6 +42,7 @@ impl From<tieout_engine::Error> for Error {
     fn from(error: tieout_engine::Error) -> Self {
         match error {
             tieout_engine::Error::Exhausted(message) => Self::Exhausted(message),
+            tieout_engine::Error::TooLarge => Self::Exhausted(error.to_string()),
             tieout_engine::Error::Unavailable(message) => Self::Unavailable(message),
             tieout_engine::Error::Rule { message, .. } => Self::Misfit(message),
             tieout_engine::Error::Data(message) => Self::Invalid(message),
@@ -62,7 +63,7 @@ impl From<tieout_ledger::Error> for Error {
         match error {
             Refused(_) | Damaged { .. } => Self::Invalid(error.to_string()),
             Full => Self::Exhausted(error.to_string()),
-            Unavailable(_) => Self::Unavailable(error.to_string()),
+            Unavailable(_) | Unreachable(_) => Self::Unavailable(error.to_string()),
         }
     }
 }

@@ -92,12 +92,7 @@ impl<'a> Holder<'a> {
     }
 
     pub fn earlier_file(self) -> Option<&'a Kept> {
-        self.task
-            .previous_run()?
-            .data_version(self.side)?
-            .kept
-            .as_ref()
-            .filter(|kept| matches!(kept, Kept::Saved { .. }))
+        self.task.previous_run()?.data_version(self.side)?.kept.as_ref().filter(|kept| !kept.files().is_empty())
     }
 
     async fn earlier_rows(self, verifies: bool) -> Option<Table> {
@@ -234,10 +229,10 @@ impl<'a> Holder<'a> {
             mark.census = self.census(request).await?;
         }
         let rows_before = pinned.meter.rows();
-        let (file, count) = self.save(&[self.plan.rows[self.side].clone()]).await?;
+        let (file, count) = self.plan.save_side(self.side, self.saved).await?;
         pinned.pinned.finish_reading();
         if pinned.meter.rows() == rows_before && !pinned.pinned.is_copied_locally() {
-            pinned.meter.add(count, 0);
+            pinned.meter.add(count as usize, 0);
         }
         let rows = file.open().await?;
         if request.is_some() && !has_other_rows {
@@ -264,13 +259,10 @@ impl<'a> Holder<'a> {
             return Ok(None);
         }
         let others = engine.rows_without(earlier, key, &keys).await?;
-        self.save(&[changed, others]).await.map(|(file, _)| Some(file))
-    }
-
-    async fn save(self, parts: &[Table]) -> Result<(SavedFile, usize), Stopped> {
-        self.saved.save(self.plan.sides.job.runner, self.side, parts).await.map_err(|error| match error {
-            SaveError::Rows(error) => self.plan.stopped_by(self.side, error),
-            disk => Error::from(disk).into(),
-        })
+        match self.saved.save(plan.sides.job.runner, side, &[changed, others], u64::MAX).await {
+            Ok((file, _)) => Ok(Some(file)),
+            Err(SaveError::Rows(error)) => Err(plan.stopped_by(side, error)),
+            Err(disk) => Err(Error::from(disk).into()),
+        }
     }
 }

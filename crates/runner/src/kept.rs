@@ -54,9 +54,10 @@ impl Runner {
         let version = run.data_version(side).ok_or_else(|| lost(&"it kept none"))?;
         let left_out = version.left_out.clone();
         let table = match version.kept.as_ref().ok_or_else(|| lost(&"it kept none"))? {
-            Kept::Saved { file, sha256, .. } => {
-                saved.open(file, verifies.then(|| sha256.clone())).await.map_err(|error| lost(&error))?
-            }
+            kept @ (Kept::Saved(_) | Kept::Parts(_)) => match saved.open(kept, verifies).await {
+                Err(passing @ Error::Unavailable(_)) => return Err(passing),
+                table => table.map_err(|error| lost(&error))?,
+            },
             Kept::Tag { name } => {
                 let connector = &self.job(&run.check, rule).connection(side)?.connector;
                 let pinned = connector.reopen(&rule.side(side).table, name).await.map_err(|error| lost(&error))?;
@@ -95,9 +96,12 @@ impl Runner {
             let Some(Kept::Tag { name }) = run.data_version(side).and_then(|version| version.kept.as_ref()) else {
                 continue;
             };
-            let saving =
-                async { Ok(saved.save(self, side, &[self.reopen(saved, run, rule, side, true).await?.table]).await?) };
-            files.push((side, name.clone(), self.job(&run.check, rule).guard(saving).await?.0));
+            let saving = async {
+                let rows = self.reopen(saved, run, rule, side, true).await?.table;
+                let (file, _) = saved.save(self, side, &[rows], u64::MAX).await?;
+                file.publish().await.map(|()| file)
+            };
+            files.push((side, name.clone(), self.job(&run.check, rule).guard(saving).await?));
         }
         let mut moved = run.clone();
         for (side, tag, file) in files {

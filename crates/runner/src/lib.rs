@@ -28,6 +28,7 @@ mod settings;
 mod sides;
 mod snapshots;
 mod sweep;
+pub mod workers;
 
 pub use self::current::CurrentTarget;
 pub use self::documents::{read_documents, read_text};
@@ -39,7 +40,7 @@ pub use self::once::{Checked, Tried};
 pub use self::repair::{Fix, RepairRows};
 pub use self::replay::{Recorded, Replayed};
 pub use self::runner::{Clock, Runner};
-pub use self::saved::SavedFiles;
+pub use self::saved::{SavedFiles, open_storage};
 pub use self::settings::Settings;
 pub use self::snapshots::{Naming, SnapshotNames};
 

@@ -47,7 +47,7 @@ impl Runner {
                     return Err(Error::Unavailable(why).into());
                 }
                 let plan = Plan::new(sides, window).await?;
-                Ok(plan.compare(plan.rows.clone(), listing).await?)
+                plan.compare_unsaved(listing).await
             }
             .boxed()
         });

@@ -1,10 +1,10 @@
 //! The stages that every comparison shares: [`with_pinned_sides`] pins, [`Plan::new`] says what to read, and
-//! [`Plan::compare`] compares it. A run of the service keeps the rows before it compares, and explains after.
+//! `workers/choice.rs` compares it, here or on workers. A run of the service keeps the rows before it compares, and explains after.
 
 use futures::future::BoxFuture;
 use tieout_core::comparison::Kind;
 use tieout_core::{PerSide, SideName, Window};
-use tieout_engine::{EdgeRows, Listing, Pairing, Report, Table};
+use tieout_engine::{EdgeRows, Pairing, Report, Table};
 
 use crate::columns::{ColumnChoice, Unreadable, refuse_hidden_partners};
 use crate::error::{Error, Result};
@@ -19,6 +19,8 @@ pub enum Stopped {
     Failed(Error),
     /// Another read may succeed without these columns, which the rule does not use.
     ReadAgainWithout(SideName, Unreadable),
+    /// The next read is for workers.
+    TooLarge,
 }
 
 impl<E: Into<Error>> From<E> for Stopped {
@@ -27,16 +29,16 @@ impl<E: Into<Error>> From<E> for Stopped {
     }
 }
 
-/// Pins both sides and gives them to `work`. It begins again if a side changed meanwhile, or if an unused column could not
-/// be read. Each new beginning gives up at least one column or uses up one read, so there is an end to them.
+/// Pins both sides and gives them to `work`. It begins again if a side changed meanwhile, if an unused column could not
+/// be read, or once if the window is large. Each other beginning gives up a column or uses up a read, so there is an end to them.
 pub async fn with_pinned_sides<'a, T>(
     job: Job<'a>,
     work: impl for<'s> Fn(&'s Sides<'a>) -> BoxFuture<'s, Result<T, Stopped>>,
 ) -> Result<(T, Sides<'a>)> {
     let mut unreadable: PerSide<Vec<Unreadable>> = PerSide::default();
-    let mut reads = 1;
+    let (mut reads, mut is_large) = (1, false);
     loop {
-        let sides = Sides::pin(job, unreadable.clone()).await?;
+        let sides = Sides { is_large, ..Sides::pin(job, unreadable.clone()).await? };
         let outcome = work(&sides).await;
         // A log that is only ever appended to is read as far as it reached, if it will not hold still.
         let is_last_read = reads == MAX_READS_OF_CHANGING_TABLE;
@@ -46,6 +48,7 @@ pub async fn with_pinned_sides<'a, T>(
             (Ok(()), Ok(result)) => return Ok((result, sides)),
             (Ok(()), Err(Stopped::Failed(error))) => return Err(error),
             (Ok(()), Err(Stopped::ReadAgainWithout(side, columns))) => unreadable[side].push(columns),
+            (Ok(()), Err(Stopped::TooLarge)) => is_large = true,
         }
     }
 }
@@ -55,7 +58,7 @@ pub async fn with_pinned_sides<'a, T>(
 pub struct Plan<'a> {
     pub sides: &'a Sides<'a>,
     /// `None` when whole tables are compared.
-    window: Option<Window>,
+    pub window: Option<Window>,
     /// Whole, for looking beyond the window.
     pub tables: PerSide<Table>,
     /// Of `tables`.
@@ -131,10 +134,9 @@ impl<'a> Plan<'a> {
         Ok(Self { sides, window, tables, pairing, columns, plain_rows, rows, rows_pairing, masked_by, edges })
     }
 
-    /// `rows` are [`Self::rows`], or saved copies of them.
-    pub async fn compare(&self, rows: PerSide<Table>, listing: Listing) -> Result<Report> {
+    /// Adds what only the sides know to a comparison of [`Self::rows`], or of saved copies of them.
+    pub async fn conclude(&self, compared: tieout_engine::Result<Report>) -> Result<Report> {
         let job = self.sides.job;
-        let compared = job.engine.compare(&self.rows_pairing, rows, listing).await;
         let mut report = compared.map_err(|error| self.explained(error))?;
         for (side, lacking) in [(SideName::Source, Kind::ExtraInTarget), (SideName::Target, Kind::MissingInTarget)] {
             let lacks_rows = report.comparison.counts.get(&lacking).is_some_and(|count| *count > 0);

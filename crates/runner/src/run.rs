@@ -157,8 +157,7 @@ impl Run<'_> {
     async fn compare(&self, plan: &Plan<'_>, held: PerSide<Held>, mut inputs: Inputs) -> Result<Finished, Stopped> {
         let Self { task, saved, failures, awaited, .. } = *self;
         let reading = reading_of(&held);
-        let rows = held.as_ref().map(|held| held.rows.clone());
-        let report = plan.compare(rows, Listing::All { samples: task.max_samples }).await?;
+        let report = plan.compare_saved(&held, saved, Listing::All { samples: task.max_samples }).await?;
         if reading.is_light && !is_shown_by_versions(&report) {
             return Ok(Finished::InDoubt);
         }
@@ -174,6 +173,7 @@ impl Run<'_> {
         self.is_read.store(true, atomic::Ordering::Relaxed);
         let evidence = Evidence { plan, task, saved, failures, awaited, target: &held.target.rows };
         let gathered = evidence.gather(by_id, &mut comparison).await?;
+        try_join!(held.source.file.publish(), held.target.file.publish())?;
 
         let PerSide { source, target } = PerSide::from_fn(|name| {
             let side = &plan.sides.each[name];

@@ -13,6 +13,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use crate::error::{Error, Result};
 use crate::masks::Masks;
 use crate::settings::Settings;
+use crate::workers::Workers;
 
 const LONGEST_SEARCH: Duration = Duration::seconds(30);
 
@@ -25,13 +26,14 @@ pub struct Runner {
     pub settings: Arc<Settings>,
     pub masks: Arc<Masks>,
     pub clock: Clock,
+    pub workers: Option<Arc<Workers>>,
 }
 
 impl Runner {
     /// For a command that keeps nothing, and so can mask with a key of its own.
     pub fn standalone(engine: Arc<Engine>, settings: Settings, clock: Clock) -> Result<Self> {
         let masks = Arc::new(Masks::with_random_key(&settings.config)?);
-        Ok(Self { engine, settings: Arc::new(settings), masks, clock })
+        Ok(Self { engine, settings: Arc::new(settings), masks, clock, workers: None })
     }
 
     pub(crate) fn job<'a>(&'a self, check: &'a str, rule: &'a Rule) -> Job<'a> {

@@ -201,6 +201,8 @@ impl PinnedSide<'_> {
 pub struct Sides<'a> {
     pub job: Job<'a>,
     pub each: PerSide<PinnedSide<'a>>,
+    /// An earlier read of this run has found a side to be large enough for workers.
+    pub is_large: bool,
 }
 
 impl<'a> Sides<'a> {
@@ -209,7 +211,7 @@ impl<'a> Sides<'a> {
         let mut sessions = Sessions::new(job, job.time_limit()?);
         let source = sessions.pin(SideName::Source, unreadable.source).await?;
         let target = sessions.pin(SideName::Target, unreadable.target).await?;
-        Ok(Self { job, each: PerSide { source, target } })
+        Ok(Self { job, each: PerSide { source, target }, is_large: false })
     }
 
     /// Tables that hold at least the rows of `window`. A side that is read by key is asked for the other's keys.

@@ -2,9 +2,13 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
 use tieout_connectors::Systems;
 use tieout_core::WallTime;
+use tieout_ledger::shared::Shared;
+use tieout_runner::workers::Workers;
 
 pub struct Options {
     pub config: PathBuf,
@@ -18,4 +22,18 @@ pub struct Options {
     pub spill_limit: Option<u64>,
     /// The machine's clock.
     pub clock: fn() -> WallTime,
+    pub shared: Option<SharedOptions>,
+    pub workers: Option<Arc<Workers>>,
+}
+
+/// For a ledger in PostgreSQL.
+pub struct SharedOptions {
+    pub place: Shared,
+    /// As it was given, with its settings.
+    pub storage_address: String,
+    pub lease: Duration,
+    /// How long a file stays in the storage after the ledger has let go of it.
+    pub storage_grace: Duration,
+    /// Tells people where the leader is.
+    pub machine: String,
 }

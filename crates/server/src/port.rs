@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, SystemTime};
@@ -37,6 +38,7 @@ pub struct Port {
 }
 
 /// The certificate and its key, read again when either file changes.
+#[derive(Clone)]
 struct Identity {
     files: Tls,
     protocol: &'static [u8],
@@ -115,6 +117,19 @@ impl Port {
         let refuse = |error| Error::Invalid(format!("cannot listen on {address}: {error}"));
         let listener = TcpListener::bind(address).await.map_err(refuse)?;
         Ok(Self { address: listener.local_addr().map_err(refuse)?, listener, identity, handshakes: JoinSet::new() })
+    }
+
+    /// Accepts from the same socket, which stays open when one of the two is dropped.
+    pub fn twin(&self) -> Result<Self> {
+        let listener =
+            self.listener.as_fd().try_clone_to_owned().and_then(|socket| TcpListener::from_std(socket.into()));
+        let listener =
+            listener.map_err(|error| Error::Invalid(format!("cannot listen on {}: {error}", self.address)))?;
+        Ok(Self { address: self.address, listener, identity: self.identity.clone(), handshakes: JoinSet::new() })
+    }
+
+    pub fn into_connections(self) -> impl futures::Stream<Item = io::Result<Connection>> {
+        futures::stream::unfold(self, async |mut port| Some((Ok(port.next().await.0), port)))
     }
 
     pub fn url(&self, [plain, secure]: [&str; 2]) -> String {

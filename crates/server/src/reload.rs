@@ -15,7 +15,7 @@ use crate::{Error, Result};
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// The ports are open already, and stay as they are.
-fn parse_edit(documents: &[Document], systems: &Systems, running: &Config) -> Result<Settings> {
+pub fn parse_edit(documents: &[Document], systems: &Systems, running: &Config) -> Result<Settings> {
     let settings = Settings::parse(documents, systems)?;
     let config = &settings.config;
     // A file that is saved in parts may end before its `access`.

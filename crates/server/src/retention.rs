@@ -6,6 +6,8 @@ use tieout_core::incident::Incident;
 use tieout_core::{Duration, WallTime};
 use tieout_ledger::ReadState;
 use tieout_ledger::records::Run;
+use tieout_ledger::shared::Garbage;
+use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use tracing::warn;
 
@@ -13,9 +15,37 @@ use crate::Result;
 use crate::service::Service;
 
 const REMOVALS_AT_ONCE: usize = 500;
+/// A sweep lists the whole storage.
+const SWEEP_INTERVAL: Duration = Duration::days(1);
 
 pub async fn tidy(service: Arc<Service>) -> Result<()> {
     futures::try_join!(expire_from_time_to_time(&service), remove_every_second(&service)).map(drop)
+}
+
+/// Removes from a shared ledger's storage what was let go more than `grace` ago, and looks for what a crash left there.
+pub async fn tidy_storage(service: Arc<Service>, garbage: Arc<Garbage>, grace: std::time::Duration) -> Result<()> {
+    let interval = (grace / 4).clamp(Duration::seconds(1).to_std(), Duration::minutes(1).to_std());
+    let mut swept_at = None;
+    loop {
+        sleep(interval).await;
+        let (service, garbage, now) = (service.clone(), garbage.clone(), service.now());
+        let sweeps = swept_at.is_none_or(|at| now - at > SWEEP_INTERVAL);
+        let tidying = spawn_blocking(move || {
+            service.saved.trim_cache();
+            service.saved.report_removals()?;
+            while garbage.collect(grace)? {}
+            if sweeps {
+                service.saved.sweep_storage(&service.reader, now)?;
+                service.failures.sweep_storage()?;
+            }
+            Ok::<_, crate::Error>(())
+        });
+        match tidying.await? {
+            Ok(()) if sweeps => swept_at = Some(now),
+            Ok(()) => {}
+            Err(error) => warn!(%error, "old files could not be removed from the storage"),
+        }
+    }
 }
 
 /// The first time is at once, or a service that is often restarted never would.
@@ -60,7 +90,7 @@ async fn remove_old(service: &Arc<Service>) -> Result<()> {
             (incident.check, incident.range.widened(lookaround))
         };
         let needed: Vec<_> = service.read(|view| Ok(view.open_incidents()?)).await?.into_iter().map(needed).collect();
-        tokio::task::spawn_blocking(move || store.failures.expire(now - config.retention.data, &needed)).await??;
+        spawn_blocking(move || store.failures.expire(now - config.retention.data, &needed)).await??;
     }
     released
 }
@@ -80,6 +110,8 @@ async fn remove_released(service: &Arc<Service>) -> Result<()> {
         runner.release(&service.saved, run, rule.as_ref()).await;
     }
     service.saved.remove_empty_days(service.now());
+    let store = service.clone();
+    spawn_blocking(move || store.saved.report_removals()).await??;
     service.write(move |tx| released.iter().try_for_each(|(_, run)| tx.forget_data(run.id))).await
 }
 

@@ -13,6 +13,7 @@ use tieout_core::lifecycle::WindowRecord;
 use tieout_core::{Duration, EventTime, WallTime};
 use tieout_engine::Engine;
 use tieout_ledger::failures::Failures;
+use tieout_ledger::shared::{Leader, Lease};
 use tieout_ledger::{Ledger, ReadState, Reader, Transaction, View};
 use tieout_runner::{Masks, Runner, SavedFiles, Settings, SnapshotNames};
 use tieout_scheduler::{PendingResult, Scheduler};
@@ -40,6 +41,10 @@ pub struct Service {
     pub reader: Reader,
     pub failures: Arc<Failures>,
     pub saved: SavedFiles,
+    /// Of a shared ledger.
+    lease: Option<Arc<Lease>>,
+    /// Other machines, for large windows.
+    window_workers: Option<Arc<tieout_runner::workers::Workers>>,
     pub data: PathBuf,
     pub http_url: String,
     clock: Arc<Clock>,
@@ -94,11 +99,19 @@ impl Clock {
 }
 
 impl Service {
-    pub fn open(options: &Options, settings: Settings, http_url: String) -> Result<Self> {
+    pub fn open(options: &Options, settings: Settings, http_url: String, leader: Option<Leader>) -> Result<Self> {
         let config = settings.config.clone();
-        let data = options.data.clone();
-        let ledger = Ledger::open(&data)?;
-        let failures = Failures::open(&data, ledger.view().last_recorded_at()?.is_some())?;
+        let (data, saved, lease, ledger, failures) = match leader.zip(options.shared.as_ref()) {
+            Some((Leader { ledger, failures, lease, garbage, folder }, shared)) => {
+                let saved = SavedFiles::new(&folder).with_storage(garbage, shared.storage_address.clone());
+                (folder, saved, Some(lease), ledger, failures)
+            }
+            None => {
+                let ledger = Ledger::open(&options.data)?;
+                let failures = Failures::open(&options.data, ledger.view().last_recorded_at()?.is_some())?;
+                (options.data.clone(), SavedFiles::new(&options.data), None, ledger, failures)
+            }
+        };
         let masks = Masks::stored(ledger.view())?.with(&config);
         // Only a process that was killed leaves anything here.
         let spill = data.join("spill");
@@ -118,9 +131,11 @@ impl Service {
             masks: RwLock::new(Arc::new(masks)),
             config_error: Mutex::default(),
             missed_looks: Mutex::default(),
-            reader: Reader::open(&data)?,
+            reader: Reader::open(&data)?.while_holding(lease.clone()),
             failures: Arc::new(failures),
-            saved: SavedFiles::new(&data),
+            saved,
+            lease,
+            window_workers: options.workers.clone(),
             data,
             http_url,
             gate_slots: Semaphore::new(MAX_WAITING_READS),
@@ -139,6 +154,14 @@ impl Service {
             wake_up: Notify::new(),
             finished: broadcast::channel(1_024).0,
         })
+    }
+
+    /// For the start of a call. A process that has just lost its lease answers as a standby does.
+    pub fn check_leading(&self) -> Result<()> {
+        self.lease
+            .as_ref()
+            .and_then(|lease| lease.why_lost())
+            .map_or(Ok(()), |why| Err(crate::standby::not_the_leader(why)))
     }
 
     pub fn now(&self) -> WallTime {
@@ -167,7 +190,8 @@ impl Service {
         let clock = self.clock.clone();
         // An edit changes the masks first, so reading them last never pairs new settings with old masks.
         let settings = self.settings.read().clone();
-        Runner { engine: pool.engine.clone(), settings, masks: self.masks(), clock: Arc::new(move || clock.now()) }
+        let (engine, workers) = (pool.engine.clone(), self.window_workers.clone());
+        Runner { engine, settings, masks: self.masks(), clock: Arc::new(move || clock.now()), workers }
     }
 
     pub async fn reconfigure(self: &Arc<Self>, settings: Settings) -> Result<()> {

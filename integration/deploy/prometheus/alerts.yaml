@@ -11,6 +11,20 @@ groups:
         annotations:
           summary: tieout cannot be scraped. While it is down, no window is verified and none of its alerts is sent.
 
+      - alert: TieoutNoLeader
+        expr: max by (job) (tieout_leader) == 0
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: Every tieout is standing by, so no window is verified and the gate is shut. Their logs say why.
+
+      - alert: TieoutStandbyNotFollowing
+        expr: tieout_standby_following == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: A standby could not take over. Its log says why.
+
       - alert: TieoutSchedulerStuck
         expr: time() - tieout_last_tick_timestamp_seconds > 60
         for: 3m

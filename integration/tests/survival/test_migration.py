@@ -1,4 +1,4 @@
-"""The first start on a folder of version 0.1.0 migrates its ledger from format 1 to format 3, whatever befalls it."""
+"""The first start on a folder of version 0.1.0 migrates its ledger from format 1 to the latest format, whatever befalls it."""
 
 import json
 import random
@@ -15,7 +15,7 @@ from tests.survival.test_fixtures import opens_whole
 
 RELEASE = FIXTURES / "0.1.0.tar.xz"
 UNMIGRATED = {"ledger.sqlite": 1, "failures/catalog.sqlite": 1}
-MIGRATED = {"ledger.sqlite": 3, "failures/catalog.sqlite": 1}
+MIGRATED = {"ledger.sqlite": 4, "failures/catalog.sqlite": 1}
 FAULTS_IN_THE_SHORT_FORM = 6
 
 

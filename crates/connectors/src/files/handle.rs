@@ -39,7 +39,7 @@ pub(super) enum Origin {
 pub(super) struct Stamp {
     /// Unlike the modification time, no program can set this back.
     changed_at: WallTime,
-    modified: (i64, i64),
+    pub modified: (i64, i64),
     inode: u64,
 }
 

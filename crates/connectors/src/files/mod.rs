@@ -4,6 +4,7 @@ mod formats;
 mod handle;
 mod objects;
 mod parquet;
+mod shares;
 pub(crate) mod text;
 
 use std::fs;
@@ -14,17 +15,21 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tieout_core::Side;
-use tieout_core::config::Fields;
+use tieout_core::config::{self, Fields};
 use tieout_core::meaning::ColumnUse;
 use tieout_core::spelling::Locale;
 use tieout_core::summary::counted;
 
 pub(crate) use self::handle::DataFile;
 use self::parquet::parquet_table;
+pub use self::shares::open_objects;
 pub use self::text::{Encoding, TextOptions};
 use crate::location::Location;
 use crate::system::{needless_format, needless_index};
-use crate::{Connector, Error, Pinned, ReadLimits, ReadSession, Recognized, Result, System, Table, blocking, stores};
+use crate::{
+    Connection, Connector, Error, Pinned, ReadLimits, ReadSession, Recognized, Result, Share, System, Table, Ticket,
+    blocking, stores,
+};
 
 const MAX_FILES: usize = 100_000;
 /// Tried in turn after a table's name.
@@ -68,9 +73,15 @@ pub fn in_folder(folder: &Path, options: TextOptions) -> Box<dyn Connector> {
     Box::new(Folder { location: Location::Local(folder.to_owned()), options })
 }
 
-/// One local Parquet file as a table. This blocks.
-pub fn open_parquet(path: PathBuf) -> Result<Table> {
-    parquet_table(vec![DataFile::pin(path, Vec::new(), false)?])
+/// A connection to the working folder, for a command that has no configuration.
+pub fn here(options: TextOptions, limits: config::Connection) -> Connection {
+    let settings = [("type", SYSTEM.name), ("path", ".")].map(|(name, value)| (name.to_owned(), value.to_owned()));
+    Connection::new(in_folder(Path::new(""), options), limits).made_from(settings.into(), Path::new(""))
+}
+
+/// Local Parquet files as one table. This blocks.
+pub fn open_parquet(paths: Vec<PathBuf>) -> Result<Table> {
+    parquet_table(paths.into_iter().map(|path| DataFile::pin(path, Vec::new(), false)).collect::<Result<_>>()?)
 }
 
 struct Folder {
@@ -82,6 +93,10 @@ struct Folder {
 impl Connector for Folder {
     async fn pin(&self, table: &str, session: &mut ReadSession) -> Result<Box<dyn Pinned>> {
         Ok(Box::new(Files::list(&self.location, table, self.options.clone(), &session.limits).await?))
+    }
+
+    async fn share(&self, _: &str, ticket: &str, share: Share, _: &mut ReadSession) -> Result<Table> {
+        shares::read(self.location.clone(), ticket, share).await
     }
 }
 
@@ -147,6 +162,15 @@ impl Pinned for Files {
     async fn table_for(&self, used: &ColumnUse) -> Result<Table> {
         let (files, used) = (self.clone(), used.clone());
         blocking(move || files.into_table(&used)).await
+    }
+
+    fn why_not_shared(&self) -> Option<&'static str> {
+        let are_parquet = self.files.iter().all(|file| file.has_extension(&["parquet", "pq"]));
+        (!are_parquet).then_some("workers read only files that are named *.parquet")
+    }
+
+    async fn ticket(&self, _: usize) -> Result<Option<Ticket>> {
+        Ok(shares::ticket(&self.files))
     }
 
     fn notes(&self) -> Vec<String> {

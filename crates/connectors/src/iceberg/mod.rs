@@ -2,6 +2,7 @@
 //! vectors. `deletes` applies equality deletes, for which the crate would test every row against every deleted key.
 
 mod catalog;
+mod deleted_keys;
 mod deletes;
 mod evolution;
 mod filters;
@@ -24,7 +25,9 @@ use self::catalog::Catalog;
 use self::storage::{Manifests, Storage};
 use self::table::IcebergTable;
 use crate::recent::Recent;
-use crate::{Commit, Connector, Error, Lasting, Meter, Pinned, ReadSession, Result, System, Table, stores};
+use crate::{
+    Commit, Connector, Error, Lasting, Meter, Pinned, ReadSession, Result, Share, System, Table, Ticket, stores,
+};
 
 const MANIFEST_CACHE_BYTES: usize = 32 << 20;
 
@@ -85,6 +88,16 @@ impl Connector for Iceberg {
         Ok(Box::new(self.open(table, session.limits.meter.clone()).await?))
     }
 
+    async fn share(&self, table: &str, ticket: &str, share: Share, session: &mut ReadSession) -> Result<Table> {
+        let (definition, id): (String, Option<i64>) = Ticket::read(ticket)?;
+        let now = self.open(table, session.limits.meter.clone()).await?;
+        let snapshot = id.and_then(|id| now.table.metadata().snapshot_by_id(id)).cloned();
+        if now.definition() != definition || snapshot.is_some() != id.is_some() {
+            return Err(Error::transient(format!("`{table}` was altered, or its snapshot expired, as the run began")));
+        }
+        Ok(Arc::new(IcebergTable::new(now.table, snapshot, now.meter)?.only(share)))
+    }
+
     fn has_snapshots(&self) -> bool {
         true
     }
@@ -101,6 +114,13 @@ struct Snapshot {
     meter: Arc<Meter>,
 }
 
+impl Snapshot {
+    fn definition(&self) -> String {
+        let metadata = self.table.metadata();
+        format!("{} with schema {}", metadata.uuid(), metadata.current_schema_id())
+    }
+}
+
 fn mark_of(snapshot: &SnapshotRef) -> CommitMark {
     CommitMark { id: snapshot.snapshot_id(), at: WallTime(snapshot.timestamp_ms().saturating_mul(1_000)) }
 }
@@ -112,8 +132,15 @@ impl Pinned for Snapshot {
     }
 
     fn version(&self) -> Option<String> {
-        let metadata = self.table.metadata();
-        Some(format!("{} of {} with schema {}", self.label(), metadata.uuid(), metadata.current_schema_id()))
+        Some(format!("{} of {}", self.label(), self.definition()))
+    }
+
+    fn why_not_shared(&self) -> Option<&'static str> {
+        None
+    }
+
+    async fn ticket(&self, _: usize) -> Result<Option<Ticket>> {
+        Ok(Ticket::of(&(self.definition(), self.snapshot().map(|snapshot| snapshot.id))))
     }
 
     fn snapshot(&self) -> Option<CommitMark> {

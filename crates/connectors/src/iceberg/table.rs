@@ -23,11 +23,11 @@ use iceberg::scan::{FileScanTask, FileScanTaskDeleteFile};
 use iceberg::spec::{DataContentType, DataFileFormat, NestedField, PrimitiveType, Schema, SnapshotRef, Transform};
 use tieout_core::meaning::{Meaning, key};
 
-use super::deletes::{BYTES_PER_KEY, EqualityDeletes, keys, sequence_of};
+use super::deletes::{EqualityDeletes, keys, sequence_of};
 use super::evolution::{as_in_file, changed_columns, evolve, refuse_widened_partitions};
 use super::fault;
 use super::filters::Filters;
-use crate::{Error, Meter, streamed_table};
+use crate::{Error, Meter, Share, streamed_table};
 
 const BATCH_ROWS: usize = 8_192;
 const FILES_AT_ONCE: usize = 8;
@@ -46,6 +46,7 @@ pub struct IcebergTable {
     changed: Arc<HashSet<i32>>,
     /// Only the files that the snapshot itself added are read.
     has_only_new_rows: bool,
+    share: Share,
     meter: Arc<Meter>,
 }
 
@@ -78,7 +79,12 @@ impl IcebergTable {
         }
         let schema = Arc::new(Schema::builder().with_fields(fields).build().map_err(fault)?);
         let changed = Arc::new(changed_columns(table.metadata()));
-        Ok(Self { table, snapshot, arrow_schema, schema, changed, has_only_new_rows: false, meter })
+        let share = Share { index: 0, count: 1 };
+        Ok(Self { table, snapshot, arrow_schema, schema, changed, has_only_new_rows: false, share, meter })
+    }
+
+    pub fn only(self, share: Share) -> Self {
+        Self { share, ..self }
     }
 
     pub fn only_new_rows(self) -> Self {
@@ -101,6 +107,18 @@ impl IcebergTable {
         let for_rows = Filters { metadata, planned: &planned, left_out }.all(filters);
         let for_rows = for_rows.map(|predicate| predicate.bind(planned, true)).transpose().map_err(fault)?;
         let mut tasks = scan.build().map_err(fault)?.plan_files().await.map_err(fault)?;
+        if self.share.count > 1 {
+            // They are planned side by side, and so come in no fixed order.
+            let mut all = Vec::new();
+            while let Some(task) = tasks.try_next().await.map_err(fault)? {
+                memory.try_grow(BYTES_PER_FILE)?;
+                all.push(task);
+            }
+            all.sort_by(|a, b| (a.data_file_path(), a.start()).cmp(&(b.data_file_path(), b.start())));
+            let share = self.share;
+            let own = all.into_iter().enumerate().filter(move |(number, _)| share.has(*number));
+            tasks = stream::iter(own.map(|(_, task)| Ok(task))).boxed();
+        }
         while let Some(task) = tasks.try_next().await.map_err(fault)? {
             if self.has_only_new_rows && sequence_of(&task) != snapshot.sequence_number() {
                 continue;
@@ -200,7 +218,6 @@ impl IcebergTable {
         deletes: &mut EqualityDeletes,
         memory: &MemoryReservation,
     ) -> Result<()> {
-        let mut keys_held = memory.size() / BYTES_PER_KEY;
         for (number, scope) in deletes.scopes.iter_mut().enumerate() {
             if scope.deleted_rows() > scope.data_rows * DELETES_PER_ROW {
                 scope.narrow();
@@ -209,9 +226,10 @@ impl IcebergTable {
                     inside.map(|(task, _)| data_task(task, &self.schema, scope.field_ids.clone())).collect();
                 let mut batches = stream::iter(tasks).flat_map_unordered(FILES_AT_ONCE, |task| self.read(reader, task));
                 while let Some(batch) = batches.try_next().await? {
-                    scope.watch(keys(batch.columns())?);
-                    memory.try_resize((keys_held + scope.key_count()) * BYTES_PER_KEY)?;
+                    scope.watch(&keys(batch.columns())?, memory)?;
                 }
+            } else {
+                scope.expect_deletes(memory);
             }
             let tasks: Vec<_> = scope
                 .files
@@ -221,10 +239,8 @@ impl IcebergTable {
             let read = |(task, until): (_, i64)| self.read(reader, task).map_ok(move |batch| (batch, until));
             let mut batches = stream::iter(tasks).flat_map_unordered(FILES_AT_ONCE, read);
             while let Some((batch, until)) = batches.try_next().await? {
-                scope.delete(keys(batch.columns())?, until);
-                memory.try_resize((keys_held + scope.key_count()) * BYTES_PER_KEY)?;
+                scope.delete(&keys(batch.columns())?, until, memory)?;
             }
-            keys_held += scope.key_count();
         }
         Ok(())
     }

@@ -22,9 +22,10 @@ use paimon::table::DataSplit;
 use paimon_datafusion::to_datafusion_error;
 
 use super::filters::{self, Bound, Extent};
+use super::share;
 use super::shared::SharedScans;
 use crate::stream::Partition;
-use crate::{Meter, Table};
+use crate::{Meter, Share, Table};
 
 #[derive(Clone)]
 pub struct MergedTable {
@@ -33,6 +34,9 @@ pub struct MergedTable {
     pub whole: Table,
     pub shared: Arc<SharedScans>,
     pub meter: Arc<Meter>,
+    /// A worker reads its share of any table in this way, even of one that is not merged.
+    pub share: Option<Share>,
+    pub is_merged: bool,
 }
 
 impl fmt::Debug for MergedTable {
@@ -194,18 +198,27 @@ impl TableProvider for MergedTable {
             filters.iter().filter_map(Bound::of).filter(|it| !partition_keys.contains(&it.column)).collect();
         let is_unsaid =
             |filter: &Expr| reads_any(filter, partition_keys) && filters::predicate(filter, table_schema).is_none();
-        if bounds.is_empty() || filters.iter().any(is_unsaid) {
+        if self.share.is_none() && (bounds.is_empty() || filters.iter().any(is_unsaid)) {
             return self.whole.scan(state, projection, filters, limit).await;
         }
 
         let mut builder = self.table.new_read_builder();
         let predicate = all_of(&|_| true);
         let by_key = all_of(&|filter| reads_only(filter, primary_keys) || reads_only(filter, partition_keys));
-        if let Some(by_key) = by_key {
-            builder.with_filter(by_key);
+        if let Some(for_files) = if self.is_merged { by_key } else { predicate.clone() } {
+            builder.with_filter(for_files);
         }
-        let splits = builder.new_scan().plan().await.map_err(to_datafusion_error)?.into_splits();
+        let mut splits = builder.new_scan().plan().await.map_err(to_datafusion_error)?.into_splits();
         let schema = projection.map_or(Ok(self.schema()), |columns| self.schema().project(columns).map(Arc::new))?;
+        let parts = state.config().target_partitions();
+        match self.share {
+            Some(share) if primary_keys.is_empty() => splits = share::by_file(&splits, share)?,
+            Some(share) => splits = share::by_bucket(splits, share),
+            None => {}
+        }
+        if !self.is_merged || bounds.is_empty() {
+            return self.table_of(&splits, &schema, predicate, parts)?.scan(state, None, &[], limit).await;
+        }
         let mut narrowed = Vec::new();
         for split in &splits {
             narrowed.extend(self.narrow(split, &bounds, &predicate).await?);
@@ -213,10 +226,9 @@ impl TableProvider for MergedTable {
 
         let is_for_keys =
             filters.iter().any(|filter| reads_any(filter, primary_keys) && !reads_only(filter, partition_keys));
-        let is_worth_sharing = !is_for_keys && bytes_of(&narrowed) * 2 > bytes_of(&splits);
+        let is_worth_sharing = self.share.is_none() && !is_for_keys && bytes_of(&narrowed) * 2 > bytes_of(&splits);
         let shared =
             if is_worth_sharing { self.shared.rows(self, state, &splits, &schema, &bounds).await } else { None };
-        let parts = state.config().target_partitions();
         shared
             .map_or_else(|| self.table_of(&narrowed, &schema, predicate, parts), Ok)?
             .scan(state, None, &[], limit)

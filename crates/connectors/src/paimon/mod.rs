@@ -6,6 +6,7 @@ mod commits;
 mod filters;
 mod merged;
 mod options;
+mod share;
 mod shared;
 mod tags;
 
@@ -34,7 +35,9 @@ use self::shared::SharedScans;
 use crate::location::Location;
 use crate::recent::Recent;
 use crate::stores::{self, Address, Kind, Stores};
-use crate::{Commit, Connector, Error, Lasting, Meter, Pinned, ReadSession, Recognized, Result, System, Table};
+use crate::{
+    Commit, Connector, Error, Lasting, Meter, Pinned, ReadSession, Recognized, Result, Share, System, Table, Ticket,
+};
 
 /// What a connection keeps in memory, of its files' blocks and again of its commits' rows.
 const CACHE_BYTES: usize = 24 << 20;
@@ -113,6 +116,18 @@ impl Connector for Warehouse {
             Some(id) => current.travel("scan.snapshot-id", id.to_string()).await?,
             None => current,
         }))
+    }
+
+    async fn share(&self, table: &str, ticket: &str, share: Share, session: &mut ReadSession) -> Result<Table> {
+        let mut pinned = Snapshot::open(self, table, session.limits.meter.clone()).await?;
+        let snapshot: Option<CommitMark> = Ticket::read(ticket)?;
+        if let Some(snapshot) = snapshot {
+            pinned = pinned.travel("scan.snapshot-id", snapshot.id.to_string()).await?;
+        }
+        if pinned.snapshot() != snapshot {
+            return Err(Error::transient(format!("`{table}` was rolled back or made again as the run began")));
+        }
+        pinned.rows(Some(share))
     }
 
     /// Flink's committer writes the least 64-bit value until it has had a watermark; other writers write none.
@@ -212,6 +227,25 @@ impl Snapshot {
         })
     }
 
+    fn rows(&self, share: Option<Share>) -> Result<Table> {
+        let provider = PaimonTableProvider::try_new(self.table.clone()).map_err(Error::about(&self.folder))?;
+        let merged = |provider| MergedTable {
+            table: self.table.clone(),
+            whole: Arc::new(provider),
+            shared: self.memory.scans.clone(),
+            meter: self.meter.clone(),
+            share,
+            is_merged: self.is_merged_on_read(),
+        };
+        // With no snapshot to pin, the provider would read whatever is committed next.
+        let table: Table = match self.snapshot() {
+            None => Arc::new(EmptyTable::new(provider.schema())),
+            Some(_) if self.is_merged_on_read() || share.is_some() => Arc::new(merged(provider)),
+            Some(_) => Arc::new(provider),
+        };
+        options::with_precisions(table, self.table.schema()).map_err(Error::about(&self.folder))
+    }
+
     /// The other way to travel hides a failed look-up, and reads the latest snapshot instead.
     async fn travel(&self, option: &str, value: String) -> Result<Self> {
         let table = self.table.copy_with_time_travel_strict(HashMap::from([(option.to_owned(), value)])).await;
@@ -241,19 +275,17 @@ impl Pinned for Snapshot {
     }
 
     async fn table(&self) -> Result<Table> {
-        let provider = PaimonTableProvider::try_new(self.table.clone()).map_err(Error::about(&self.folder))?;
-        // With no snapshot to pin, the provider would read whatever is committed next.
-        let table: Table = match self.snapshot() {
-            None => Arc::new(EmptyTable::new(provider.schema())),
-            Some(_) if self.is_merged_on_read() => Arc::new(MergedTable {
-                table: self.table.clone(),
-                whole: Arc::new(provider),
-                shared: self.memory.scans.clone(),
-                meter: self.meter.clone(),
-            }),
-            Some(_) => Arc::new(provider),
-        };
-        options::with_precisions(table, self.table.schema()).map_err(Error::about(&self.folder))
+        self.rows(None)
+    }
+
+    fn why_not_shared(&self) -> Option<&'static str> {
+        let is_on =
+            |option| self.table.schema().options().get(option).is_some_and(|it| it.eq_ignore_ascii_case("true"));
+        is_on("data-evolution.enabled").then_some("with data evolution, its files cannot be read apart")
+    }
+
+    async fn ticket(&self, _: usize) -> Result<Option<Ticket>> {
+        Ok(Ticket::of(&self.snapshot()))
     }
 
     fn followed_key(&self) -> Option<Vec<String>> {

@@ -2,6 +2,7 @@
 
 mod replication;
 
+use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -42,6 +43,11 @@ const REWRITTEN: &str = "SELECT relname::text FROM pg_class WHERE relkind IN ('r
 const COLUMN_FACTS: &str = "SELECT attname::text, NOT has_column_privilege(attrelid, attnum, 'SELECT'), \
                             NOT attnotnull AND relkind IN ('r', 'p') FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid \
                             WHERE attrelid = $1::text::regclass AND attnum > 0 AND NOT attisdropped";
+/// What is read as text must not depend on the account's own settings. Without `row_security`, a policy refuses a query where it
+/// would have hidden rows.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL TimeZone = 'UTC'; \
+                     SET LOCAL IntervalStyle = 'iso_8601'; SET LOCAL extra_float_digits = 3; SET LOCAL DateStyle = ISO; \
+                     SET LOCAL row_security = off";
 /// PostgreSQL counts from the year 2000.
 const EPOCH_DAYS: i64 = 10_957;
 
@@ -70,7 +76,30 @@ impl Database for Postgres {
     }
 }
 
+/// A server that tieout keeps its own ledger in.
+#[derive(Clone)]
+pub struct PostgresServer(Address);
+
+impl PostgresServer {
+    pub fn new(url: &str, ca_file: Option<PathBuf>) -> Result<Self> {
+        Address::parse(url, SCHEMES, ca_file).map(Self)
+    }
+
+    /// A client, and the task that serves its socket.
+    pub async fn connect(&self) -> Result<(Client, tokio::task::JoinHandle<()>)> {
+        let (client, socket) = self.0.explain(Ok(connect(&self.0).await))?;
+        Ok((client, tokio::spawn(async { drop(socket.await) })))
+    }
+}
+
 async fn log_in(address: &Address) -> Result<Connection> {
+    let (client, socket) = connect(address).await?;
+    Ok(Connection { client, socket: SpawnedTask::spawn(socket) })
+}
+
+async fn connect(
+    address: &Address,
+) -> Result<(Client, impl Future<Output = Result<(), tokio_postgres::Error>> + use<>)> {
     let mut config = Config::new();
     config
         .host(&address.host)
@@ -90,8 +119,7 @@ async fn log_in(address: &Address) -> Result<Connection> {
         settings.set_verify_hostname(checks_host);
         Ok(())
     });
-    let (client, connection) = config.connect(tls).await?;
-    Ok(Connection { client, socket: SpawnedTask::spawn(connection) })
+    Ok(config.connect(tls).await?)
 }
 
 fn column(described: &tokio_postgres::Column) -> Column {
@@ -192,15 +220,23 @@ impl Driver for Connection {
 
     /// The label has the first transaction id that the snapshot does not see.
     async fn begin(&mut self, now: WallTime) -> Result<String> {
-        // What is read as text must not depend on the account's own settings. Without `row_security`, a policy refuses a
-        // query where it would have hidden rows.
-        let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL TimeZone = 'UTC'; \
-                     SET LOCAL IntervalStyle = 'iso_8601'; SET LOCAL extra_float_digits = 3; SET LOCAL DateStyle = ISO; \
-                     SET LOCAL row_security = off";
-        self.client.batch_execute(begin).await?;
+        self.client.batch_execute(BEGIN).await?;
         let snapshot =
             self.client.query_typed_one("SELECT split_part(txid_current_snapshot()::text, ':', 2)", &[]).await?;
         Ok(format!("snapshot {} at {now}", snapshot.try_get::<_, &str>(0)?))
+    }
+
+    fn shares_snapshots(&self) -> bool {
+        true
+    }
+
+    async fn export_snapshot(&mut self) -> Result<String> {
+        Ok(self.client.query_typed_one("SELECT pg_export_snapshot()", &[]).await?.try_get(0)?)
+    }
+
+    async fn join_snapshot(&mut self, name: &str) -> Result<()> {
+        let name = name.replace(|c: char| !c.is_ascii_hexdigit() && c != '-', "");
+        Ok(self.client.batch_execute(&format!("COMMIT; {BEGIN}; SET TRANSACTION SNAPSHOT '{name}'")).await?)
     }
 
     async fn end(&mut self) -> Result<bool> {

@@ -49,6 +49,21 @@ pub trait Driver: Send {
         Ok(format!("read at {now}"))
     }
 
+    /// Whether other connections can read from this one's snapshot.
+    fn shares_snapshots(&self) -> bool {
+        false
+    }
+
+    /// A name for the snapshot, which is good until it ends.
+    async fn export_snapshot(&mut self) -> Result<String> {
+        Err(Error::new("this database cannot share a snapshot".into()))
+    }
+
+    /// Leaves its own snapshot for the one that another connection has exported.
+    async fn join_snapshot(&mut self, _name: &str) -> Result<()> {
+        Err(Error::new("this database cannot share a snapshot".into()))
+    }
+
     /// Ends the snapshot, and returns whether the connection can be used again.
     async fn end(&mut self) -> Result<bool> {
         Ok(false)

@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::FutureExt;
 use tieout_core::config::{Fields, Secret};
 use tieout_core::repair::RouteName;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -28,7 +29,7 @@ use self::session::Session;
 pub use self::statements::Syntax;
 use self::statements::Writer;
 use self::table::DatabaseTable;
-use crate::{Connector, Error, Pinned, ReadLimits, ReadSession, Recognized, Result, TableName, Write};
+use crate::{Connector, Error, Pinned, ReadLimits, ReadSession, Recognized, Result, Share, Table, TableName, Write};
 
 pub const SETTINGS: &[&str] = &["url", "ca_file", "allow_writes"];
 /// For a database that says whether it is a replica.
@@ -62,6 +63,12 @@ impl Connector for SqlConnector {
         let open = Session::open(self.0.clone(), session.limits.clone());
         let meter = session.limits.meter.clone();
         Ok(Box::new(DatabaseTable::describe(session.shared(open).await?, table, meter).await?))
+    }
+
+    async fn share(&self, table: &str, ticket: &str, _: Share, session: &mut ReadSession) -> Result<Table> {
+        let (joined, name) = (Session::open(self.0.clone(), session.limits.clone()).await?, ticket.to_owned());
+        joined.with_driver(|driver| async move { driver.join_snapshot(&name).await }.boxed()).await?;
+        DatabaseTable::describe(Arc::new(joined), table, session.limits.meter.clone()).await?.table().await
     }
 
     async fn tables(&self, session: &mut ReadSession) -> Result<Option<Vec<TableName>>> {

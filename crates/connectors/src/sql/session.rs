@@ -24,9 +24,10 @@ pub struct Session {
     pub census_sql: Option<CensusSql>,
     pub label: String,
     pub rounds_times: bool,
+    pub shares_snapshots: bool,
     pub replication: Replication,
     pool: Arc<Pool>,
-    limits: ReadLimits,
+    pub limits: ReadLimits,
 }
 
 async fn lease(pool: &Arc<Pool>, limits: &ReadLimits, asks_lag: bool) -> Result<Lease> {
@@ -42,6 +43,7 @@ impl Session {
             syntax: lease.driver()?.syntax(),
             census_sql: lease.driver()?.census_sql(),
             rounds_times: lease.driver()?.rounds_times(),
+            shares_snapshots: lease.driver()?.shares_snapshots(),
             label: lease.label.clone(),
             replication: lease.replication.clone(),
             snapshot: Some(Arc::new(Mutex::new(lease))).into(),
@@ -53,6 +55,10 @@ impl Session {
 
     pub fn add_table(&self) {
         self.unread_tables.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub fn unread_tables(&self) -> usize {
+        self.unread_tables.load(Ordering::Relaxed).max(1)
     }
 
     /// Call this once for each table.

@@ -23,7 +23,9 @@ use tieout_core::row_change::RowChange;
 use super::rows::Column;
 use super::session::Session;
 use super::statements::Writer;
-use crate::{ColumnAccess, Error, Meter, Pinned, Replication, Result, Script, ScriptWriter, Table, streamed_table};
+use crate::{
+    ColumnAccess, Error, Meter, Pinned, Replication, Result, Script, ScriptWriter, Table, Ticket, streamed_table,
+};
 
 #[derive(Clone)]
 pub struct DatabaseTable {
@@ -140,6 +142,24 @@ impl Pinned for DatabaseTable {
             Self { limit: Some(format!("{} LIMIT {rows}", order.unwrap_or_default())), ..self.clone() }
                 .showing(&used.names.iter().map(|name| fold_name(name)).collect::<Vec<_>>()),
         )
+    }
+
+    fn why_not_shared(&self) -> Option<&'static str> {
+        if !self.session.shares_snapshots {
+            return Some("its database cannot share a snapshot");
+        }
+        (self.session.limits.spare_slots() == 0)
+            .then_some("its connection's `max_concurrency` leaves no slot for a worker")
+    }
+
+    async fn ticket(&self, readers: usize) -> Result<Option<Ticket>> {
+        // Where both sides are on one connection, the first leaves some for the second.
+        let own = self.session.limits.spare_slots().div_ceil(self.session.unread_tables());
+        let slots = self.session.limits.take_spare_slots(readers.min(own));
+        if slots.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(Ticket { text: self.session.with_driver(|driver| driver.export_snapshot()).await?, slots }))
     }
 
     fn is_queried(&self) -> bool {

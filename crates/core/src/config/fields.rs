@@ -118,6 +118,35 @@ impl<'a> Fields<'a> {
         (self.reading.environment)(variable)
     }
 
+    /// Each key that has one value, with its variables filled in.
+    pub fn expanded(&self) -> BTreeMap<String, String> {
+        let expand = |entry: &Entry| match &entry.node.value {
+            Value::Text(text) => Some((entry.name.clone(), self.reading.expand(text).ok()??)),
+            _ => None,
+        };
+        self.entries.iter().filter_map(expand).collect()
+    }
+
+    /// Reads settings that come from no file, and have no variables in them. The error lists every problem.
+    pub fn read_alone<T>(
+        settings: &BTreeMap<String, String>,
+        environment: &dyn Fn(&str) -> Option<String>,
+        read: impl FnOnce(Fields<'_>) -> Option<T>,
+    ) -> Result<T, String> {
+        let at = Position { document: 0, line: 1, column: 1 };
+        let entry = |(name, text): (&String, &String)| Entry {
+            name: name.clone(),
+            at,
+            node: Node { at, value: Value::Text(text.replace("${", "$${")) },
+        };
+        let map = Node { at, value: Value::Map(settings.iter().map(entry).collect()) };
+        let (skips_unset, problems, positions) = Default::default();
+        let reading = Reading { environment, skips_unset, problems, positions };
+        let outcome = read(Fields::new(&reading, "it.".into(), at, &map));
+        let problems: Vec<_> = reading.problems.take().into_iter().map(|problem| problem.message).collect();
+        outcome.filter(|_| problems.is_empty()).ok_or_else(|| problems.join("; "))
+    }
+
     /// A hash of the keys and values as they are written, wherever in the file they stand.
     pub(super) fn hash(&self) -> [u8; 32] {
         fn add(entries: &[Entry], hasher: &mut Sha256) {

@@ -31,7 +31,7 @@ pub(crate) const CARRIED: &str = "_tieout_masked.";
 const IS_MASKED: &str = "tieout.masked";
 const PREFIX: &str = "masked:";
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct MaskKey(pub [u8; 32]);
 
 impl fmt::Debug for MaskKey {
@@ -91,8 +91,8 @@ impl Engine {
         let session = self.session();
         session
             .register_udf(ScalarUDF::new_from_impl(Hash { key, signature: Signature::any(1, Volatility::Immutable) }));
-        session.register_table(INPUT, rows)?;
-        Ok(session.sql(sql).await?.into_view())
+        session.register_table(INPUT, rows.clone())?;
+        Ok(crate::view::remembered(&rows, sql, Some(key), session.sql(sql).await?))
     }
 
     /// Masks what is not yet masked, in rows that are only shown: a target as it is now, or a run from before the mask.

@@ -20,7 +20,7 @@ const STRIP_ROWS: usize = 256;
 
 pub struct Filler<'a> {
     job: &'a Job,
-    store: Store,
+    pub store: Store,
     tally: Tally,
     scratch: Vec<u8>,
 }
@@ -86,8 +86,7 @@ impl<'a> Filler<'a> {
         for first_row in (0..rows).step_by(STRIP_ROWS) {
             self.add_strip(columns, key_nulls.as_ref(), first_row, STRIP_ROWS.min(rows - first_row))?;
         }
-        self.tally.check_size(pairing)?;
-        self.store.stay_within_pool()
+        self.tally.check_size(pairing)
     }
 
     fn add_strip(

@@ -23,7 +23,7 @@ use crate::Pairing;
 use crate::pairing::Column;
 
 const BATCH_BYTES: usize = 256 << 10;
-/// A spilled bucket that would not stay in cache is read back into parts of about this size. Tests have smaller buckets.
+/// A bucket that would not stay in cache is copied into parts of about this size. Tests have smaller buckets.
 const PART_BYTES: usize = if cfg!(test) { 8 << 10 } else { 512 << 10 };
 /// For fewer, the copy costs more than it saves.
 const MIN_PARTS: usize = 8;
@@ -140,11 +140,12 @@ impl<'a> Matcher<'a> {
     pub fn pair_keys(&mut self, bucket: usize, stores: &[Store]) -> Result<()> {
         let spilled = stores.iter().map(|store| store.spilled_bytes(bucket)).sum::<usize>();
         // A part that a repeated key makes outgrow its room can take twice its size.
-        if bucket != NULL_KEYS && spilled >= MIN_PARTS * PART_BYTES && spilled * 2 <= self.fair_share {
+        let bytes = stores.iter().map(|store| store.bytes(bucket)).sum::<usize>();
+        let min_parts = std::env::var("KNOB").map_or(MIN_PARTS, |it| it.len());
+        if bucket != NULL_KEYS && bytes >= min_parts * PART_BYTES && bytes * 2 <= self.fair_share {
             self.buffers.clear();
-            self.reservation.resize(spilled * 2);
-            let parts =
-                self.read_in_parts(bucket, stores, (spilled / PART_BYTES).next_power_of_two().min(MAX_PARTS))?;
+            self.reservation.resize(bytes * 2);
+            let parts = self.read_in_parts(bucket, stores, (bytes / PART_BYTES).next_power_of_two().min(MAX_PARTS))?;
             for part in &parts {
                 self.pair_rows(bucket, SideName::BOTH.into_iter().map(|side| (side, part[side].as_slice())))?;
             }
@@ -170,7 +171,7 @@ impl<'a> Matcher<'a> {
     fn read_in_parts(&self, bucket: usize, stores: &[Store], count: usize) -> Result<Vec<PerSide<Vec<u8>>>> {
         let room = |side| {
             let of_side = stores.iter().filter(|store| store.side == side);
-            of_side.map(|store| store.spilled_bytes(bucket)).sum::<usize>() / count / 8 * 9
+            of_side.map(|store| store.bytes(bucket)).sum::<usize>() / count / 8 * 9
         };
         let rooms = PerSide::from_fn(room);
         let mut parts: Vec<_> = (0..count).map(|_| rooms.map(Vec::with_capacity)).collect();

@@ -8,13 +8,16 @@ mod fill;
 mod gaps;
 mod matching;
 pub mod packed;
+pub mod shuffle;
 mod store;
 pub mod tally;
 
 use std::fmt;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
+use arrow::array::RecordBatch;
 use datafusion::common::runtime::JoinSet;
 use datafusion::common::{DataFusionError, Result, plan_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -24,10 +27,11 @@ use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties,
 };
-use foldhash::fast::RandomState;
+use foldhash::fast::FixedState;
 use futures::TryStreamExt;
 use parking_lot::Mutex;
 use tieout_core::{PerSide, SideName};
+use tokio::sync::mpsc::Sender;
 
 use self::fill::Filler;
 use self::matching::Matcher;
@@ -35,7 +39,7 @@ pub use self::matching::{Differing, differing_keys, mismatches};
 use self::store::{BUCKETS, Store};
 use self::tally::Tally;
 use crate::spill::SpillSpace;
-use crate::{Engine, Pairing};
+use crate::{Engine, Error, Pairing};
 
 /// Streams one row for each differing key. When the stream has ended, `tally` is complete.
 #[derive(Debug)]
@@ -51,7 +55,8 @@ pub struct Job {
     pub takes_digests: bool,
     pub tally: Mutex<Tally>,
     /// Seeded anew for each comparison, so that no set of keys is slow every time.
-    hasher: RandomState,
+    hasher: FixedState,
+    most_rows: u64,
     meter: Arc<Meter>,
     spill: Arc<SpillSpace>,
 }
@@ -68,14 +73,19 @@ impl Meter {
     }
 }
 
+pub fn random_seed() -> u64 {
+    RandomState::new().hash_one(0)
+}
+
 impl Job {
-    pub fn new(pairing: Pairing, takes_digests: bool, engine: &Engine) -> Self {
+    pub fn new(pairing: Pairing, takes_digests: bool, seed: u64, engine: &Engine) -> Self {
         let (meter, spill) = (engine.meter.clone(), engine.spill.clone());
         Self {
             tally: Mutex::new(Tally::new(&pairing)),
             pairing,
             takes_digests,
-            hasher: RandomState::default(),
+            hasher: FixedState::with_seed(seed),
+            most_rows: engine.most_rows,
             meter,
             spill,
         }
@@ -122,30 +132,40 @@ impl ExecutionPlan for ReconcileExec {
         let sender = output.tx();
         let sides = self.sides.clone();
         let job = self.job.clone();
-        output.spawn(async move {
-            let stores = Arc::new(fill_buckets(sides, &job, &context).await?);
-            let next_bucket = Arc::new(AtomicUsize::new(0));
-            let mut workers = JoinSet::new();
-            for _ in 0..context.session_config().target_partitions() {
-                let job = job.clone();
-                let stores = stores.clone();
-                let next_bucket = next_bucket.clone();
-                let sender = sender.clone();
-                let context = context.clone();
-                workers.spawn_blocking(move || {
-                    let mut matcher = Matcher::new(&job, &context, &sender);
-                    let buckets = std::iter::repeat_with(|| next_bucket.fetch_add(1, Ordering::Relaxed));
-                    for bucket in buckets.take_while(|bucket| *bucket <= BUCKETS && !sender.is_closed()) {
-                        matcher.pair_keys(bucket, &stores)?;
-                        job.meter.buckets.fetch_add(1, Ordering::Relaxed);
-                    }
-                    matcher.finish()
-                });
-            }
-            join(workers).await.map(drop)
-        });
+        output.spawn(
+            async move { match_buckets(fill_buckets(sides, &job, &context).await?, job, context, sender).await },
+        );
         Ok(output.build())
     }
+}
+
+async fn match_buckets(
+    mut stores: Vec<Store>,
+    job: Arc<Job>,
+    context: Arc<TaskContext>,
+    sender: Sender<Result<RecordBatch>>,
+) -> Result<()> {
+    // Once anything has spilled, all of the pool is needed to read buckets back.
+    if stores.iter().any(Store::has_spilled) {
+        stores.iter_mut().try_for_each(Store::spill_and_release)?;
+    }
+    stores.sort_by_key(|store| store.side);
+    let (stores, next_bucket) = (Arc::new(stores), Arc::new(AtomicUsize::new(0)));
+    let mut workers = JoinSet::new();
+    for _ in 0..context.session_config().target_partitions() {
+        let (job, stores, next_bucket) = (job.clone(), stores.clone(), next_bucket.clone());
+        let (sender, context) = (sender.clone(), context.clone());
+        workers.spawn_blocking(move || {
+            let mut matcher = Matcher::new(&job, &context, &sender);
+            let buckets = std::iter::repeat_with(|| next_bucket.fetch_add(1, Ordering::Relaxed));
+            for bucket in buckets.take_while(|bucket| *bucket <= BUCKETS && !sender.is_closed()) {
+                matcher.pair_keys(bucket, &stores)?;
+                job.meter.buckets.fetch_add(1, Ordering::Relaxed);
+            }
+            matcher.finish()
+        });
+    }
+    join(workers).await.map(drop)
 }
 
 async fn fill_buckets(
@@ -155,16 +175,20 @@ async fn fill_buckets(
 ) -> Result<Vec<Store>> {
     let mut workers = JoinSet::new();
     for side in SideName::BOTH {
-        let plan = &sides[side];
+        let (plan, rows) = (&sides[side], Arc::new(AtomicU64::new(0)));
         for partition in 0..plan.output_partitioning().partition_count() {
             let mut batches = plan.execute(partition, context.clone())?;
-            let job = job.clone();
-            let context = context.clone();
+            let (job, context, rows) = (job.clone(), context.clone(), rows.clone());
             workers.spawn(async move {
                 let mut filler = Filler::new(&job, side, &context);
                 while let Some(batch) = batches.try_next().await? {
+                    let count = batch.num_rows() as u64;
+                    if rows.fetch_add(count, Ordering::Relaxed) + count > job.most_rows {
+                        return Err(DataFusionError::External(Box::new(Error::TooLarge)));
+                    }
                     filler.add(&batch)?;
-                    job.meter.rows.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
+                    filler.store.stay_within_pool()?;
+                    job.meter.rows.fetch_add(count, Ordering::Relaxed);
                     // Batches may always be ready, and other runs share these threads.
                     tokio::task::yield_now().await;
                 }
@@ -172,13 +196,7 @@ async fn fill_buckets(
             });
         }
     }
-    let mut stores = join(workers).await?;
-    // Once anything has spilled, all of the pool is needed to read buckets back.
-    if stores.iter().any(Store::has_spilled) {
-        stores.iter_mut().try_for_each(Store::spill_and_release)?;
-    }
-    stores.sort_by_key(|store| store.side);
-    Ok(stores)
+    join(workers).await
 }
 
 async fn join<T: Send + 'static>(mut workers: JoinSet<Result<T>>) -> Result<Vec<T>> {

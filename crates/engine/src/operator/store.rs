@@ -94,6 +94,33 @@ impl Store {
         Ok(())
     }
 
+    /// The chunks that are full, each with its bucket.
+    pub fn take_full(&mut self) -> Vec<(usize, Vec<u8>)> {
+        let chunks =
+            self.full.iter_mut().enumerate().flat_map(|(bucket, full)| full.drain(..).map(move |it| (bucket, it)));
+        chunks
+            .inspect(|(_, chunk)| self.held_bytes -= chunk.capacity())
+            .filter(|(_, chunk)| !chunk.is_empty())
+            .collect()
+    }
+
+    pub fn take_all(mut self) -> Vec<(usize, Vec<u8>)> {
+        self.close_chunks();
+        self.take_full()
+    }
+
+    fn close_chunks(&mut self) {
+        self.full.iter_mut().zip(&mut self.open).for_each(|(full, open)| full.push(std::mem::take(open)));
+    }
+
+    /// Adds a chunk that another machine has filled.
+    pub fn push_chunk(&mut self, bucket: usize, chunk: Vec<u8>) -> Result<()> {
+        self.held_bytes -= self.spare.drain(..).map(|spare| spare.capacity()).sum::<usize>();
+        self.held_bytes += chunk.capacity();
+        self.full[bucket].push(chunk);
+        self.stay_within_pool()
+    }
+
     pub fn has_spilled(&self) -> bool {
         self.spill.is_some()
     }
@@ -127,12 +154,16 @@ impl Store {
     }
 
     pub fn spill_and_release(&mut self) -> Result<()> {
-        self.full.iter_mut().zip(&mut self.open).for_each(|(full, open)| full.push(std::mem::take(open)));
+        self.close_chunks();
         self.spill()?;
         self.spare = Vec::new();
         self.held_bytes = 0;
         self.reservation.free();
         Ok(())
+    }
+
+    pub fn bytes(&self, bucket: usize) -> usize {
+        self.spilled_bytes(bucket) + self.chunks(bucket).map(<[u8]>::len).sum::<usize>()
     }
 
     pub fn spilled_bytes(&self, bucket: usize) -> usize {

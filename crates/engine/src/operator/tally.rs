@@ -12,30 +12,60 @@ const MAX_DIMENSION_VALUES: usize = 200_000;
 const MAX_UNITS: usize = 1_000;
 
 /// In the units of the total's column.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Sums {
     pub sides: PerSide<i128>,
     pub gross: i128,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Group {
     pub rows: PerSide<u64>,
     /// By `Kind`, in its order.
     pub counts: [u64; Kind::ALL.len()],
     pub totals: Vec<Sums>,
     /// Under `totals_by`, these take the place of `totals`. A unit is its columns' packed cells.
-    pub totals_by_unit: HashMap<Vec<u8>, Vec<Sums>>,
+    pub totals_by_unit: ByCells<Vec<Sums>>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
 pub struct Tally {
     pub all: Group,
     /// For each dimension, by packed value.
-    pub by_value: Vec<HashMap<Vec<u8>, Group>>,
+    pub by_value: Vec<ByCells<Group>>,
     pub assertions: PerSide<Vec<u64>>,
     /// Of the source's keys, and of the target's keys and values.
     pub digests: PerSide<u64>,
+}
+
+/// By packed cells. As JSON it is a list of pairs, since its keys are not text.
+#[derive(Clone, Debug)]
+pub struct ByCells<T>(HashMap<Vec<u8>, T>);
+
+impl<T> Default for ByCells<T> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}
+
+impl<T> std::ops::Deref for ByCells<T> {
+    type Target = HashMap<Vec<u8>, T>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<T: serde::Serialize> serde::Serialize for ByCells<T> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.iter())
+    }
+}
+
+impl<'de, T: serde::Deserialize<'de>> serde::Deserialize<'de> for ByCells<T> {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(Vec::deserialize(deserializer)?.into_iter().collect()))
+    }
 }
 
 pub fn add(sum: &mut i128, term: i128) -> Result<()> {
@@ -55,7 +85,7 @@ impl Group {
         if unit.is_empty() {
             return &mut self.totals;
         }
-        self.totals_by_unit.entry_ref(unit).or_insert_with(|| vec![Sums::default(); self.totals.len()])
+        self.totals_by_unit.0.entry_ref(unit).or_insert_with(|| vec![Sums::default(); self.totals.len()])
     }
 
     fn merge(&mut self, other: &Self) -> Result<()> {
@@ -77,7 +107,7 @@ impl Tally {
     pub fn new(pairing: &Pairing) -> Self {
         Self {
             all: Group::new(pairing.totals.len()),
-            by_value: vec![HashMap::new(); pairing.dimensions.len()],
+            by_value: vec![ByCells::default(); pairing.dimensions.len()],
             assertions: pairing.assertions.as_ref().map(|assertions| vec![0; assertions.len()]),
             digests: PerSide::default(),
         }
@@ -86,7 +116,7 @@ impl Tally {
     #[inline]
     pub fn group(&mut self, dimension: usize, packed: &[u8]) -> &mut Group {
         let totals = self.all.totals.len();
-        self.by_value[dimension].entry_ref(packed).or_insert_with(|| Group::new(totals))
+        self.by_value[dimension].0.entry_ref(packed).or_insert_with(|| Group::new(totals))
     }
 
     /// Adds a row's amounts to the totals of its unit: those of the whole side, and those of each of its dimensions' values.

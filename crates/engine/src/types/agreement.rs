@@ -12,7 +12,7 @@ use crate::sql;
 const BLANKS: [char; 4] = [' ', '\t', '\r', '\n'];
 
 /// How unequal values may still agree.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum ColumnTolerance {
     None,
     /// In the column's own units, or its measure's.
@@ -30,13 +30,13 @@ named_enum! {
 }
 
 /// One side holds only multiples of `step`, in the column's own units or its measure's.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Rounding {
     pub coarser: SideName,
     pub step: i128,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Column {
     pub name: String,
     pub class: Class,

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::hash::Hasher;
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use arrow::array::RecordBatch;
@@ -19,6 +20,12 @@ pub struct Location {
     pub(super) offset: u64,
     pub(super) length: u64,
     pub(super) checksum: i64,
+}
+
+impl Location {
+    pub(super) fn is_of(self, bytes: &[u8]) -> bool {
+        checksum(bytes) == self.checksum
+    }
 }
 
 pub fn path(folder: &Path, segment: i64) -> PathBuf {
@@ -48,7 +55,9 @@ pub struct Writer {
     path: PathBuf,
     file: File,
     segment: i64,
-    end: u64,
+    /// The segment's length.
+    pub end: u64,
+    pub written: Vec<Location>,
 }
 
 impl Writer {
@@ -63,7 +72,7 @@ impl Writer {
             Ok(file)
         };
         let file = open().map_err(Error::io(&path))?;
-        Ok(Self { path, file, segment, end })
+        Ok(Self { path, file, segment, end, written: Vec::new() })
     }
 
     pub fn append(&mut self, batch: &RecordBatch) -> Result<Location> {
@@ -78,16 +87,17 @@ impl Writer {
         let offset = self.end;
         let length = sink.hasher.total_len();
         self.end += length;
-        Ok(Location { segment: self.segment, offset, length, checksum: sink.hasher.finish().cast_signed() })
+        let location = Location { segment: self.segment, offset, length, checksum: sink.hasher.finish().cast_signed() };
+        self.written.push(location);
+        Ok(location)
     }
 
-    /// Gives the segment's length.
-    pub fn sync(self) -> Result<u64> {
-        self.file.sync_data().map(|()| self.end).map_err(Error::io(&self.path))
+    pub fn sync(&self) -> Result<()> {
+        self.file.sync_data().map_err(Error::io(&self.path))
     }
 }
 
-pub fn read(folder: &Path, location: Location) -> Result<RecordBatch> {
+pub fn read_bytes(folder: &Path, location: Location) -> Result<Vec<u8>> {
     let path = path(folder, location.segment);
     let mut bytes = Vec::new();
     let mut read = || {
@@ -96,12 +106,24 @@ pub fn read(folder: &Path, location: Location) -> Result<RecordBatch> {
         file.take(location.length).read_to_end(&mut bytes)
     };
     read().map_err(Error::io(&path))?;
-    let damaged =
-        || Error::damaged(&path, format!("the batch at byte {} does not match its checksum", location.offset));
-    if checksum(&bytes) != location.checksum {
-        return Err(damaged());
-    }
-    Ok(StreamReader::try_new(bytes.as_slice(), None)?.next().ok_or_else(damaged)??)
+    if location.is_of(&bytes) { Ok(bytes) } else { Err(damaged(folder, location)) }
+}
+
+fn damaged(folder: &Path, location: Location) -> Error {
+    let why = format!("the batch at byte {} does not match its checksum", location.offset);
+    Error::damaged(&path(folder, location.segment), why)
+}
+
+pub fn read(folder: &Path, location: Location) -> Result<RecordBatch> {
+    let bytes = read_bytes(folder, location)?;
+    Ok(StreamReader::try_new(bytes.as_slice(), None)?.next().ok_or_else(|| damaged(folder, location))??)
+}
+
+/// Writes a batch that was fetched from elsewhere into its place.
+pub fn put_back(folder: &Path, location: Location, bytes: &[u8]) -> Result<()> {
+    let path = path(folder, location.segment);
+    let file = File::options().write(true).create(true).truncate(false).open(&path);
+    file.and_then(|file| file.write_all_at(bytes, location.offset)).map_err(Error::io(&path))
 }
 
 pub fn check_length(folder: &Path, segment: i64, expected: u64) -> Result<()> {

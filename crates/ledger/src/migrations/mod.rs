@@ -16,8 +16,12 @@ use crate::error::{Error, Result};
 pub(crate) type Migrations<'a> = &'a [&'a str];
 
 /// For `ledger.sqlite`, whose format is also the data folder's.
-pub(crate) const LEDGER: Migrations<'_> =
-    &[include_str!("ledger_1.sql"), include_str!("ledger_2.sql"), include_str!("ledger_3.sql")];
+pub(crate) const LEDGER: Migrations<'_> = &[
+    include_str!("ledger_1.sql"),
+    include_str!("ledger_2.sql"),
+    include_str!("ledger_3.sql"),
+    include_str!("ledger_4.sql"),
+];
 /// For `failures/catalog.sqlite`.
 pub(crate) const CATALOG: Migrations<'_> = &[include_str!("catalog_1.sql")];
 
@@ -43,14 +47,19 @@ pub(crate) fn format_of(connection: &Connection, file: &Path, migrations: Migrat
 
 /// Applies the migrations that the database has not had yet.
 pub(crate) fn migrate(connection: &mut Connection, file: &Path, migrations: Migrations<'_>) -> Result<()> {
-    for (done, script) in migrations.iter().enumerate().skip(format_of(connection, file, migrations)?) {
+    for done in format_of(connection, file, migrations)?..migrations.len() {
         let transaction = connection.transaction()?;
-        transaction.execute_batch(script)?;
-        transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-        transaction.pragma_update(None, "user_version", done + 1)?;
+        apply(&transaction, &migrations[..=done], done)?;
         transaction.commit()?;
     }
     Ok(())
+}
+
+/// Applies all but the first `done`, inside the caller's transaction.
+pub(crate) fn apply(transaction: &Connection, migrations: Migrations<'_>, done: usize) -> Result<()> {
+    migrations[done..].iter().try_for_each(|script| transaction.execute_batch(script))?;
+    transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+    Ok(transaction.pragma_update(None, "user_version", migrations.len())?)
 }
 
 #[cfg(test)]
@@ -84,7 +93,7 @@ mod tests {
             hex::encode(&Sha256::digest(statements.collect::<Vec<_>>().join(" "))[..6])
         };
         let hashes = |scripts: &[&str]| scripts.iter().copied().map(hash).collect::<Vec<_>>();
-        assert_eq!(hashes(LEDGER), ["61d54cd87cef", "b8cbb4c0282d", "a4fc87d57715"]);
+        assert_eq!(hashes(LEDGER), ["61d54cd87cef", "b8cbb4c0282d", "a4fc87d57715", "17db4fd369ed"]);
         assert_eq!(hashes(CATALOG), ["fa247425945c"]);
     }
 }

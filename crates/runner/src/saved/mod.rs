@@ -1,55 +1,52 @@
-//! The whole life of a file of saved rows: it is written, kept or dropped, opened, checked, and in the end removed.
+//! The whole life of a side's saved rows: they are written, kept or dropped, opened, checked, and in the end removed.
 //!
-//! A file is synced before the run that names it is recorded. So a crash can leave a file that no run names, which the
-//! next start removes, but never a run whose file is missing.
+//! A file is durable before the run that names it is recorded. So a crash can leave a file that no run names, which is removed
+//! later, but never a run whose file is missing. With a shared ledger the files are in its storage, and the folder is a cache.
+
+mod inspection;
+mod storage;
+mod writing;
 
 use std::fs::{self, File};
-use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use arrow::array::RecordBatch;
-use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::SchemaRef;
-use datafusion::common::runtime::SpawnedTask;
-use datafusion::execution::SendableRecordBatchStream;
-use futures::{StreamExt, TryStreamExt};
-use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
-use parquet::basic::{Compression, Encoding, Type as PhysicalType, ZstdLevel};
-use parquet::errors::ParquetError;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use sha2::{Digest, Sha256};
 use tieout_connectors::files::open_parquet;
-use tieout_core::comparison::Kept;
-use tieout_core::{Duration, SideName, WallTime};
+use tieout_core::comparison::{Kept, SavedPart};
+use tieout_core::{SideName, WallTime};
 use tieout_engine::Table;
-use tieout_ledger::{ReadState, Reader, SAVED_FOLDER};
+use tieout_ledger::SAVED_FOLDER;
+use tieout_ledger::shared::Garbage;
 use tokio::task::spawn_blocking;
 use tracing::warn;
 
+use self::storage::SharedStorage;
+pub use self::storage::open_storage;
+use self::writing::Temporary;
+pub(crate) use self::writing::{Written, write_parts};
 use crate::error::{Error, Result};
 use crate::runner::Runner;
 
-const ROW_GROUP_BYTES: usize = 32 << 20;
-const DICTIONARY_BYTES: usize = 16 << 10;
-const SYNC_BYTES: usize = 8 << 20;
-/// An inspection reads the ledger in short transactions, of this many runs each.
-const RUNS_PER_READ: usize = 5_000;
-/// An inspection reports at most this many damaged files.
-const MAX_DAMAGED: usize = 100;
-
-/// The saved rows in a data folder.
+/// The saved rows in a data folder, or in a shared ledger's storage.
 pub struct SavedFiles {
     data_folder: PathBuf,
     /// It is in the name of each file that this process saves, so that one still being written is not taken for a stray.
     process_mark: String,
+    storage: Option<Arc<SharedStorage>>,
 }
 
-/// A file that is removed when this is dropped, unless it is kept.
+/// One side's files, which are removed when this is dropped, unless they are kept.
 pub struct SavedFile {
-    path: PathBuf,
     record: Kept,
-    is_kept: bool,
+    /// None, if they are only in the storage.
+    local: Temporary,
+    data_folder: PathBuf,
+    storage: Option<Arc<SharedStorage>>,
+    /// The storage has them, and is to let go of them when this is dropped.
+    is_in_storage: AtomicBool,
 }
 
 pub enum SaveError {
@@ -68,205 +65,174 @@ impl From<SaveError> for Error {
 }
 
 impl SavedFile {
+    /// Call [`Self::publish`] first.
     pub fn keep(mut self) -> Kept {
-        self.is_kept = true;
+        self.local.0.clear();
+        *self.is_in_storage.get_mut() = false;
         self.record.clone()
+    }
+
+    pub fn files(&self) -> &[SavedPart] {
+        self.record.files()
     }
 
     /// Whether it has the same bytes as `other`.
     pub fn is_copy_of(&self, other: &Kept) -> bool {
-        matches!((&self.record, other), (Kept::Saved { sha256: own, .. }, Kept::Saved { sha256, .. }) if own == sha256)
+        self.files().iter().map(|file| &file.sha256).eq(other.files().iter().map(|file| &file.sha256))
+    }
+
+    /// Puts it in a shared ledger's storage. Most reads find nothing new, so this waits until the rows are needed there.
+    pub async fn publish(&self) -> Result<()> {
+        let is_new = |_: &&Arc<SharedStorage>| !self.is_in_storage.swap(true, Ordering::Relaxed);
+        let Some(storage) = self.storage.as_ref().filter(is_new) else { return Ok(()) };
+        for SavedPart { file, .. } in self.files() {
+            storage.garbage.objects.put_file(file, &self.data_folder.join(file)).await?;
+        }
+        Ok(())
     }
 
     pub async fn open(&self) -> Result<Table> {
-        let path = self.path.clone();
-        Ok(spawn_blocking(move || open_parquet(path)).await??)
+        match &self.storage {
+            Some(storage) if self.local.0.is_empty() => storage.open(self.files()).await,
+            _ => open_local(self.local.0.clone()).await,
+        }
     }
 }
 
 impl Drop for SavedFile {
     fn drop(&mut self) {
-        if !self.is_kept {
-            remove_file(&self.path);
+        if let Some(storage) = self.storage.as_ref().filter(|_| self.is_in_storage.load(Ordering::Relaxed)) {
+            storage.let_go(self.files());
         }
     }
+}
+
+async fn open_local(paths: Vec<PathBuf>) -> Result<Table> {
+    Ok(spawn_blocking(move || open_parquet(paths)).await??)
+}
+
+fn altered(file: impl std::fmt::Display) -> Error {
+    Error::Invalid(format!("{file} has been altered since it was saved"))
 }
 
 impl SavedFiles {
     pub fn new(data_folder: &Path) -> Self {
-        Self { data_folder: data_folder.to_owned(), process_mark: random_mark() }
+        Self { data_folder: data_folder.to_owned(), process_mark: random_mark(), storage: None }
     }
 
-    /// A file that is still to be made, in a folder that is there.
-    fn new_file(&self, runner: &Runner, side: SideName) -> Result<(SavedFile, String)> {
+    /// `address` is how workers open the same storage.
+    pub fn with_storage(self, garbage: Arc<Garbage>, address: String) -> Self {
+        Self { storage: Some(Arc::new(SharedStorage::new(garbage, address))), ..self }
+    }
+
+    pub(crate) fn storage_address(&self) -> Option<&str> {
+        self.storage.as_ref().map(|storage| storage.address.as_str())
+    }
+
+    /// The beginning of names that no other file has.
+    pub(crate) fn new_stem(&self, runner: &Runner, side: SideName) -> String {
         let now = (runner.clock)();
-        let name = format!("{}-{}-{}-{side}", now.utc().format("%Y%m%dT%H%M%S"), self.process_mark, random_mark());
-        let folder = format!("{SAVED_FOLDER}/{}", day_folder(now));
-        let file = format!("{folder}/{name}.parquet");
-        let path = self.data_folder.join(&file);
-        fs::create_dir_all(self.data_folder.join(folder)).map_err(|error| about(&path, error))?;
-        let record = Kept::Saved { file: file.clone(), bytes: 0, sha256: String::new() };
-        Ok((SavedFile { path, record, is_kept: false }, file))
+        let (day, time) = (day_folder(now), now.utc().format("%Y%m%dT%H%M%S"));
+        format!("{SAVED_FOLDER}/{day}/{time}-{}-{}-{side}", self.process_mark, random_mark())
     }
 
-    /// Saves the rows of all `parts` in the types of the first, and counts them. When this returns, the file is synced to disk.
+    fn holding(&self, parts: Vec<SavedPart>, local: Temporary) -> SavedFile {
+        SavedFile {
+            is_in_storage: AtomicBool::new(local.0.is_empty()),
+            record: <[_; 1]>::try_from(parts).map_or_else(Kept::Parts, |[only]| Kept::Saved(only)),
+            local,
+            data_folder: self.data_folder.clone(),
+            storage: self.storage.clone(),
+        }
+    }
+
+    /// Takes charge of parts that are in the storage already.
+    pub(crate) fn adopt(&self, parts: Vec<SavedPart>) -> SavedFile {
+        self.holding(parts, Temporary::default())
+    }
+
+    /// Saves the rows of all `tables` in the types of the first, and counts them. It gives up after `most_rows`.
     pub(crate) async fn save(
         &self,
         runner: &Runner,
         side: SideName,
-        parts: &[Table],
-    ) -> Result<(SavedFile, usize), SaveError> {
-        let mut streams = Vec::new();
-        for rows in parts {
-            streams.push(runner.engine.read(rows.clone()).await.map_err(SaveError::Rows)?);
-        }
-        let (mut saved, file) = self.new_file(runner, side).map_err(SaveError::Disk)?;
-        let path = saved.path.clone();
-        let opened = File::create_new(&path).map_err(|error| SaveError::Disk(about(&path, error)))?;
-        // In a task of its own, so that the two sides are written at once.
-        let writing = SpawnedTask::spawn(write(streams, opened, path.clone()));
-        let rows = writing.join().await.map_err(|error| SaveError::Disk(error.into()))??;
-        let (bytes, sha256) = on_disk(&path, |path| sync_with_folders(path).and_then(|()| digest(path))).await?;
-        saved.record = Kept::Saved { file, bytes, sha256 };
-        Ok((saved, rows))
+        tables: &[Table],
+        most_rows: u64,
+    ) -> Result<(SavedFile, u64), SaveError> {
+        let place = (self.data_folder.as_path(), &*self.new_stem(runner, side));
+        let Written { files, parts, rows } = write_parts(&runner.engine, tables, place, most_rows).await?;
+        Ok((self.holding(parts, files), rows))
     }
 
-    /// Gives a sound file a second name, so that each of two runs can let go of its own.
+    /// Gives sound files second names, so that each of two runs can let go of its own.
     pub(crate) async fn link(&self, runner: &Runner, side: SideName, kept: &Kept) -> Result<SavedFile> {
-        let Kept::Saved { file: original, bytes, sha256 } = kept else {
-            return Err(Error::Invalid("it is no file".into()));
+        self.open(kept, true).await?;
+        let stem = self.new_stem(runner, side);
+        let renamed = |(number, part): (usize, &SavedPart)| SavedPart {
+            file: if number == 0 { format!("{stem}.parquet") } else { format!("{stem}-{number}.parquet") },
+            ..part.clone()
         };
-        self.open(original, Some(sha256.clone())).await?;
-        let (mut saved, file) = self.new_file(runner, side)?;
-        let original = self.data_folder.join(original);
-        on_disk(&saved.path, move |path| fs::hard_link(original, path).and_then(|()| sync_with_folders(path))).await?;
-        saved.record = Kept::Saved { file, bytes: *bytes, sha256: sha256.clone() };
-        Ok(saved)
-    }
-
-    /// With `sha256`, the file is first checked against it.
-    pub(crate) async fn open(&self, file: &str, sha256: Option<String>) -> Result<Table> {
-        let path = self.data_folder.join(file);
-        let opening = spawn_blocking(move || {
-            if let Some(expected) = sha256
-                && digest(&path).map_err(|error| about(&path, error))?.1 != expected
-            {
-                return Err(Error::Invalid(format!("{} has been altered since it was saved", path.display())));
+        let parts: Vec<_> = kept.files().iter().enumerate().map(renamed).collect();
+        if let Some(storage) = self.read_in_place(kept) {
+            let copies = self.adopt(parts);
+            for (original, copy) in kept.files().iter().zip(copies.files()) {
+                storage.garbage.objects.copy(&original.file, &copy.file).await?;
             }
-            Ok(open_parquet(path)?)
-        });
-        opening.await?
+            return Ok(copies);
+        }
+        let mut links = Temporary::default();
+        for (original, link) in kept.files().iter().zip(&parts) {
+            let (original, link) = (self.data_folder.join(&original.file), self.data_folder.join(&link.file));
+            links.0.push(link.clone());
+            let linking = move |link: &Path| {
+                link.parent().map_or(Ok(()), fs::create_dir_all)?;
+                fs::hard_link(original, link).and_then(|()| sync_with_folders(link))
+            };
+            on_disk(&link, linking).await?;
+        }
+        Ok(self.holding(parts, links))
     }
 
-    /// Removes the file, if `kept` is one. What cannot be removed now is a stray at the next start.
+    /// Parts are large, so they are read where they are. One file is fetched whole, which takes one request.
+    fn read_in_place(&self, kept: &Kept) -> Option<&SharedStorage> {
+        self.storage.as_deref().filter(|_| matches!(kept, Kept::Parts(_)))
+    }
+
+    /// With `verifies`, each file is first checked against its digest.
+    pub(crate) async fn open(&self, kept: &Kept, verifies: bool) -> Result<Table> {
+        if let Some(storage) = self.read_in_place(kept) {
+            for part in kept.files().iter().filter(|_| verifies) {
+                storage.verify(part).await?;
+            }
+            return storage.open(kept.files()).await;
+        }
+        let mut paths = Vec::new();
+        for part in kept.files() {
+            let path = self.data_folder.join(&part.file);
+            if let Some(storage) = &self.storage {
+                storage.cache(part, &path).await?;
+            }
+            if verifies && on_disk(&path, digest).await?.1 != part.sha256 {
+                let Some(storage) = &self.storage else { return Err(altered(path.display())) };
+                // The fault may be the cache's alone, so the next read fetches it again.
+                remove_file(&path);
+                return Err(altered(storage.place(part)));
+            }
+            paths.push(path);
+        }
+        open_local(paths).await
+    }
+
+    /// Removes its files. What cannot be removed now is a stray later.
     pub fn remove(&self, kept: &Kept) {
-        if let Kept::Saved { file, .. } = kept {
-            remove_file(&self.data_folder.join(file));
-        }
+        kept.files().iter().for_each(|part| remove_file(&self.data_folder.join(&part.file)));
+        self.storage.iter().for_each(|storage| storage.let_go(kept.files()));
     }
 
-    /// Leaves yesterday's and today's, which a run may be about to write to.
-    pub fn remove_empty_days(&self, now: WallTime) {
-        let yesterday = day_folder(now - Duration::days(1));
-        for day in entries(&self.data_folder.join(SAVED_FOLDER)) {
-            if day.file_name().is_some_and(|name| *name < *yesterday) {
-                // This fails for a folder that is not empty.
-                let _ = fs::remove_dir(day);
-            }
-        }
+    /// Tells a shared ledger of the files that have been removed since the last call. It blocks.
+    pub fn report_removals(&self) -> Result<()> {
+        self.storage.as_ref().map_or(Ok(()), |storage| storage.report())
     }
-
-    /// Removes the files that no run names, and describes those that a run needs and that are missing or short. It blocks.
-    pub fn inspect(&self, ledger: &Reader) -> Result<Vec<String>> {
-        // There can be tens of millions of names, so only their hashes are held. One that collides keeps a stray file.
-        let hasher = RandomState::new();
-        let mut known = Vec::new();
-        let mut suspects = Vec::new();
-        let mut take = |file: tieout_ledger::records::SavedFile| {
-            let path = self.data_folder.join(&file.name);
-            known.push(hasher.hash_one(&path));
-            if file.is_kept && suspects.len() < MAX_DAMAGED {
-                suspects.extend(damage(&path, file.bytes).map(|why| (file.run_id, why)));
-            }
-        };
-        for first in ledger.read(|view| view.runs_with_data())?.step_by(RUNS_PER_READ) {
-            ledger.read(|view| view.each_saved_file(first..first + RUNS_PER_READ as i64, &mut take))?;
-        }
-        let mut damaged = Vec::new();
-        for (run_id, why) in suspects {
-            // Retention may have let go of it since.
-            if ledger.read(|view| view.is_data_kept(run_id))? {
-                damaged.push(format!(
-                    "{why}; run {run_id} cannot be replayed or served, and `tieout recheck` makes a new one"
-                ));
-            }
-        }
-        known.sort_unstable();
-        for file in entries(&self.data_folder.join(SAVED_FOLDER)).flat_map(|day| entries(&day)) {
-            let is_new = file.file_name().is_some_and(|name| name.to_string_lossy().contains(&self.process_mark));
-            if !is_new && known.binary_search(&hasher.hash_one(&file)).is_err() {
-                remove_file(&file);
-            }
-        }
-        Ok(damaged)
-    }
-}
-
-/// The same columns, in the types of `schema`.
-fn conform(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch, arrow::error::ArrowError> {
-    if batch.schema() == *schema {
-        return Ok(batch);
-    }
-    let exactly = CastOptions { safe: false, ..CastOptions::default() };
-    let columns = batch.columns().iter().zip(schema.fields());
-    let columns = columns.map(|(array, field)| cast_with_options(array, field.data_type(), &exactly));
-    RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?)
-}
-
-/// A dictionary that outgrows the processor's cache takes longer than all the rest of the writing. A column with more values than
-/// fit in a small one is written without.
-fn writer_properties(schema: &SchemaRef) -> Result<WriterProperties, ParquetError> {
-    let mut properties = WriterProperties::builder()
-        .set_compression(Compression::ZSTD(ZstdLevel::default()))
-        .set_statistics_enabled(EnabledStatistics::None)
-        .set_dictionary_page_size_limit(DICTIONARY_BYTES);
-    for column in ArrowSchemaConverter::new().convert(schema)?.columns() {
-        if matches!(column.physical_type(), PhysicalType::INT32 | PhysicalType::INT64) {
-            properties = properties.set_column_encoding(column.path().clone(), Encoding::DELTA_BINARY_PACKED);
-        }
-    }
-    Ok(properties.build())
-}
-
-async fn write(parts: Vec<SendableRecordBatchStream>, file: File, path: PathBuf) -> Result<usize, SaveError> {
-    let path = path.as_path();
-    let schema = parts[0].schema();
-    let mut batches = futures::stream::iter(parts).flatten();
-    let disk_error = |error: io::Error| SaveError::Disk(about(path, error));
-    let parquet_error = |error: ParquetError| match error {
-        ParquetError::External(error) => SaveError::Disk(about(path, error)),
-        other => SaveError::Rows(tieout_engine::Error::Data(format!("the rows cannot be saved as Parquet: {other}"))),
-    };
-    let properties = writer_properties(&schema).map_err(parquet_error)?;
-    let mut writer = ArrowWriter::try_new(file, schema.clone(), Some(properties)).map_err(parquet_error)?;
-    let (mut synced, mut rows) = (0, 0);
-    while let Some(batch) = batches.try_next().await.map_err(|error| SaveError::Rows(error.into()))? {
-        rows += batch.num_rows();
-        writer
-            .write(&conform(batch, &schema).map_err(|error| SaveError::Rows(error.into()))?)
-            .map_err(parquet_error)?;
-        if writer.memory_size() > ROW_GROUP_BYTES {
-            writer.flush().map_err(|error| SaveError::Disk(about(path, error)))?;
-        }
-        // One sync of a huge file would hold up every other on its disk, the ledger's too.
-        if writer.bytes_written() > synced + SYNC_BYTES {
-            let file = writer.inner().try_clone().map_err(disk_error)?;
-            on_disk(path, move |_| file.sync_data()).await?;
-            synced = writer.bytes_written();
-        }
-        tokio::task::yield_now().await;
-    }
-    writer.close().map(|_| rows).map_err(|error| SaveError::Disk(about(path, error)))
 }
 
 async fn on_disk<T: Send + 'static>(
@@ -302,20 +268,8 @@ fn sync_with_folders(path: &Path) -> io::Result<()> {
     path.ancestors().take(3).try_for_each(|part| File::open(part)?.sync_all())
 }
 
-fn damage(path: &Path, bytes: u64) -> Option<String> {
-    match path.metadata().map(|file| file.len()) {
-        Ok(length) if length == bytes => None,
-        Ok(length) => Some(format!("{} is damaged: it has {length} of its {bytes} bytes", path.display())),
-        Err(error) => Some(format!("{} is damaged: {error}", path.display())),
-    }
-}
-
 fn remove_file(path: &Path) {
     if let Some(error) = fs::remove_file(path).err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
         warn!(file = %path.display(), %error, "saved rows could not be removed");
     }
-}
-
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }

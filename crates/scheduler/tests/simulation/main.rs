@@ -16,6 +16,7 @@ mod world;
 use std::sync::Mutex;
 
 use fastrand::Rng;
+use tieout_ledger::shared::testing::TestLedger;
 
 use crate::world::World;
 
@@ -29,10 +30,29 @@ fn no_seed_has_an_acceptance_cover_another_difference_or_open_a_gate_unseen() {
     play_seeds("0..40", |rng| World::from_seed(rng).with_decisions(rng));
 }
 
-fn play_seeds(by_default: &str, draw: impl Fn(&mut Rng) -> World + Sync) {
+#[test]
+fn a_ledger_in_postgresql_plays_each_seed_to_the_same_public_tables() {
+    for seed in seeds("0..6") {
+        let play = |shared| {
+            let rng = &mut Rng::with_seed(seed);
+            let world = if seed % 2 == 0 { World::from_seed(rng) } else { World::from_seed(rng).with_decisions(rng) };
+            stage::play_on(shared, &world, rng).unwrap_or_else(|complaint| panic!("seed {seed}: {complaint}")).1
+        };
+        let shared = TestLedger::default();
+        play(Some(&shared));
+        let [one, other] = [play(None), shared.lead().ledger].map(|ledger| tables::every_public_row(ledger.view()));
+        assert_eq!((one.symmetric_difference(&other).next(), one.is_empty()), (None, false), "seed {seed}");
+    }
+}
+
+fn seeds(by_default: &str) -> std::ops::Range<u64> {
     let seeds = std::env::var("TIEOUT_SEEDS").unwrap_or(by_default.into());
     let (from, to) = seeds.split_once("..").expect("TIEOUT_SEEDS is a range, such as 0..200");
-    let seeds = from.parse::<u64>().unwrap()..to.parse().unwrap();
+    from.parse().unwrap()..to.parse().unwrap()
+}
+
+fn play_seeds(by_default: &str, draw: impl Fn(&mut Rng) -> World + Sync) {
+    let seeds = seeds(by_default);
     let is_one_seed = seeds.end - seeds.start == 1;
     let seeds = Mutex::new(seeds);
     let complaints = Mutex::new(Vec::new());

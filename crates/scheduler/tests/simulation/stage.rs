@@ -9,6 +9,7 @@ use tieout_core::config::{Config, Document, GateMode, Unreviewed};
 use tieout_core::lifecycle::Close;
 use tieout_core::{EventTime, WallTime, Window};
 use tieout_ledger::Ledger;
+use tieout_ledger::shared::testing::TestLedger;
 use tieout_scheduler::{Compared, Error, GateTerms, Outcome, Scheduler, Task};
 
 use crate::auditor::{Auditor, ServedRows};
@@ -75,12 +76,20 @@ fn script(world: &World, rng: &mut Rng) -> Vec<(i64, Event)> {
 
 /// Returns the ledger's tables at the end, which the auditor has accepted.
 pub fn play(world: &World, rng: &mut Rng) -> Result<Tables, String> {
+    play_on(None, world, rng).map(|(tables, _)| tables)
+}
+
+/// With a `shared` ledger, each start is that of a new leader on a new machine.
+pub fn play_on(shared: Option<&TestLedger>, world: &World, rng: &mut Rng) -> Result<(Tables, Ledger), String> {
     let mut queue: BTreeMap<(i64, usize), Event> =
         (0..).zip(script(world, rng)).map(|(order, (at, event))| ((at, order), event)).collect();
     let mut order = queue.len()..;
     let mut later = |queue: &mut BTreeMap<_, _>, at: i64, event| queue.insert((at, order.next().unwrap()), event);
     let mut auditor = Auditor::new(world);
-    let start = |ledger, now| Scheduler::start(ledger, config(world, now), WallTime(now)).unwrap();
+    let start = |ledger, now| {
+        Scheduler::start(shared.map_or(ledger, |shared| shared.lead().ledger), config(world, now), WallTime(now))
+            .unwrap()
+    };
     let mut running = Ok(start(Ledger::in_memory().unwrap(), world.start));
     let mut wake_at = world.start;
     let mut unsent = Vec::new();
@@ -115,10 +124,10 @@ pub fn play(world: &World, rng: &mut Rng) -> Result<Tables, String> {
             }
             (Some(Event::Stop), _) => {
                 queue.retain(|_, event| !matches!(event, Event::Finish(_)));
-                running = running.and_then(|scheduler| Err(scheduler.into_ledger()));
+                running = running.and_then(|scheduler| Err(Box::new(scheduler.into_ledger())));
             }
             (Some(Event::Start), _) if !world.is_down(now) => {
-                running = running.or_else(|ledger| Ok(start(ledger, now)))
+                running = running.or_else(|ledger| Ok(start(*ledger, now)))
             }
             (Some(Event::Finish(task)), Ok(scheduler)) => {
                 finished = finish(world, &task, scheduler, &mut auditor, now)?
@@ -173,7 +182,7 @@ pub fn play(world: &World, rng: &mut Rng) -> Result<Tables, String> {
             auditor.check_last_read(&range, rows.as_ref())?;
         }
     }
-    Ok(Tables { strict_reads: auditor.strict_reads, ..tables })
+    Ok((Tables { strict_reads: auditor.strict_reads, ..tables }, scheduler.into_ledger()))
 }
 
 /// Returns the start of the window, if the task was a run of the check that is audited.

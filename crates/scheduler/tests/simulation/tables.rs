@@ -1,17 +1,17 @@
 //! The public tables as plain text and numbers: all that the auditor sees of tieout.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use arrow::array::{Array, AsArray};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use tieout_ledger::View;
-use tieout_ledger::tables::{Filter, Literal, Relation, TABLES};
+use tieout_ledger::tables::{Filter, Literal, Relation, Source, TABLES};
 
 use crate::stand_ins::CHECK;
 
 #[derive(Clone, Debug, Default)]
-pub struct Row(HashMap<String, String>);
+pub struct Row(BTreeMap<String, String>);
 
 impl Row {
     /// Empty for NULL.
@@ -42,6 +42,11 @@ pub struct Tables {
     pub forgettings: Vec<Row>,
     /// How many the gate served.
     pub strict_reads: u64,
+}
+
+pub fn every_public_row(view: View<'_>) -> BTreeSet<String> {
+    let names = TABLES.iter().filter(|table| table.source != Source::Failures).map(|table| table.name);
+    names.flat_map(|name| rows(view, name, &[], None).into_iter().map(move |row| format!("{name} {row:?}"))).collect()
 }
 
 /// The rows of the check that is audited. All columns, when `columns` is empty.

@@ -77,7 +77,6 @@ pub async fn serve(service: Arc<Service>, port: Port) -> Result<()> {
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<FlightServiceServer<Flight>>().await;
     let flight = Flight { service, streams: Arc::new(Semaphore::new(MAX_STREAMS)) };
-    let connections = stream::unfold(port, async |mut port| Some((Ok::<_, std::io::Error>(port.next().await.0), port)));
     tonic::transport::Server::builder()
         .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
         .initial_stream_window_size(4 << 20)
@@ -86,7 +85,7 @@ pub async fn serve(service: Arc<Service>, port: Port) -> Result<()> {
         .http2_keepalive_interval(Some(Duration::from_secs(60)))
         .add_service(health)
         .add_service(FlightServiceServer::new(flight).max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .serve_with_incoming(connections)
+        .serve_with_incoming(port.into_connections())
         .await
         .map_err(|error| Error::Unavailable(format!("the Flight port failed: {error}")))
 }
@@ -140,10 +139,12 @@ fn until_error<T: Send + 'static>(
 
 impl Flight {
     fn caller<T>(&self, request: &Request<T>) -> Result<Caller> {
+        self.service.check_leading()?;
         Caller::identify(&self.service.config().access, request.metadata().as_ref())
     }
 
     fn sender(&self, headers: http::HeaderMap) -> Result<Sender> {
+        self.service.check_leading()?;
         let full = |_| Error::Exhausted(format!("{MAX_STREAMS} streams are open, which is the most that there may be"));
         let slot = self.streams.clone().try_acquire_owned().map_err(full)?;
         Ok(Sender { service: self.service.clone(), headers, _slot: slot })

@@ -11,7 +11,7 @@ use axum::response::{IntoResponse, Response};
 use prometheus::proto::{Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType};
 use prometheus::{TEXT_FORMAT, TextEncoder};
 use tieout_core::Duration;
-use tieout_core::config::Check;
+use tieout_core::config::{Check, Config};
 use tieout_core::lifecycle::State as WindowState;
 use tieout_ledger::{ReadState, Totals, View};
 
@@ -63,14 +63,45 @@ fn seconds(micros: i64) -> f64 {
     micros as f64 / 1e6
 }
 
+fn admit(config: &Config, headers: &HeaderMap) -> Result<()> {
+    if config.access.public_metrics {
+        Ok(())
+    } else {
+        Caller::identify(&config.access, headers)?.need(Right::Read, "/metrics")
+    }
+}
+
+impl Families {
+    /// Those that a standby has too.
+    fn of_process(is_leader: bool, is_config_valid: bool) -> Self {
+        let mut families = Self::default();
+        families.gauge("build_info", "The version of tieout.", &[("version", env!("CARGO_PKG_VERSION"))], 1.0);
+        families.gauge("leader", "1 in the process that serves, and 0 in a standby.", &[], f64::from(is_leader));
+        let help = "0 while the last edit of the configuration stands refused.";
+        families.gauge("config_valid", help, &[], f64::from(is_config_valid));
+        families
+    }
+
+    fn into_response(self) -> Result<Response> {
+        let text = TextEncoder.encode_to_string(&Vec::from_iter(self.0.into_values()));
+        Ok(([(CONTENT_TYPE, TEXT_FORMAT)], text.map_err(|error| Error::Unavailable(error.to_string()))?)
+            .into_response())
+    }
+}
+
+pub fn of_standby(config: &Config, headers: &HeaderMap, is_config_valid: bool, is_following: bool) -> Result<Response> {
+    admit(config, headers)?;
+    let mut families = Families::of_process(false, is_config_valid);
+    families.gauge("standby_following", "1 while a standby could take over at once.", &[], f64::from(is_following));
+    families.into_response()
+}
+
 pub async fn export(State(service): State<Arc<Service>>, headers: HeaderMap) -> Result<Response> {
     let config = service.config();
-    if !config.access.public_metrics {
-        Caller::identify(&config.access, &headers)?.need(Right::Read, "/metrics")?;
-    }
+    admit(&config, &headers)?;
     let reading = service.clone();
     let families = service.read(move |view| {
-        let mut families = Families::default();
+        let mut families = Families::of_process(true, reading.config_error.lock().is_none());
         let failures = reading.failures.counts()?;
         let incidents = view.open_incidents()?;
         of_service(&mut families, &reading, view)?;
@@ -93,22 +124,18 @@ pub async fn export(State(service): State<Arc<Service>>, headers: HeaderMap) -> 
             of_check(&mut families, name, check, view)?;
             of_totals(&mut families, name, &view.totals(name)?);
         }
-        Ok(families.0.into_values().collect::<Vec<_>>())
+        Ok(families)
     });
-    let text = TextEncoder.encode_to_string(&families.await?).map_err(|error| Error::Unavailable(error.to_string()))?;
-    Ok(([(CONTENT_TYPE, TEXT_FORMAT)], text).into_response())
+    families.await?.into_response()
 }
 
 fn of_service(families: &mut Families, service: &Service, view: View<'_>) -> Result<()> {
     let [free, size] = tieout_ledger::disk_space(&service.data)?;
-    let is_valid = service.config_error.lock().is_none();
     let tick = *service.last_tick.lock();
     let damaged = service.damage.lock().len();
     let offset = seconds(service.clock().offset().0);
     let queries = MAX_QUERIES - service.query_slots.available_permits();
-    families.gauge("build_info", "The version of tieout.", &[("version", env!("CARGO_PKG_VERSION"))], 1.0);
     for (name, help, value) in [
-        ("config_valid", "0 while the last edit of the configuration stands refused.", f64::from(is_valid)),
         (
             "undelivered_notices",
             "Alerts and other notices that no receiver has taken, and that are still being tried.",

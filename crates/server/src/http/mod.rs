@@ -2,7 +2,7 @@
 
 mod api;
 mod decisions;
-mod metrics;
+pub mod metrics;
 mod page;
 
 use std::net::IpAddr;
@@ -64,7 +64,10 @@ pub async fn serve(service: Arc<Service>, port: Port) -> Result<()> {
         .route("/", get(page::index))
         .route("/assets/{name}", get(page::asset))
         .route("/-/healthy", get(async || "tieout is healthy\n"))
-        .route("/-/ready", get(async || "tieout is ready\n"))
+        .route(
+            "/-/ready",
+            get(async |State(service): State<Arc<Service>>| service.check_leading().map(|()| "tieout is ready\n")),
+        )
         .fallback(async || Error::NotFound("there is no such route".into()))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::map_response(add_headers))
@@ -99,6 +102,7 @@ async fn add_headers(mut response: Response) -> Response {
 }
 
 async fn refuse_other_sites(State(service): State<Arc<Service>>, request: Request, next: Next) -> Result<Response> {
+    service.check_leading()?;
     check_site(request.headers(), &service.config())?;
     Ok(next.run(request).await)
 }

@@ -31,7 +31,7 @@ use parquet::file::metadata::ParquetMetaData;
 
 use self::columns::Columns;
 use super::{DataFile, partition_names};
-use crate::{Result, Table};
+use crate::{Result, Share, Table};
 
 #[derive(Debug)]
 struct ParquetTable {
@@ -43,6 +43,11 @@ struct ParquetTable {
 struct Footers(Vec<(DataFile, Arc<ParquetMetaData>)>);
 
 pub fn parquet_table(files: Vec<DataFile>) -> Result<Table> {
+    parquet_share(files, Share { index: 0, count: 1 })
+}
+
+/// Some of the row groups, with the columns of all.
+pub fn parquet_share(files: Vec<DataFile>, share: Share) -> Result<Table> {
     let mut columns = Columns::default();
     let mut footers = Vec::new();
     for file in &files {
@@ -51,6 +56,14 @@ pub fn parquet_table(files: Vec<DataFile>) -> Result<Table> {
         footers.push((file.clone(), Arc::new(footer)));
     }
     let fields = columns.finish(&footers)?;
+    if share.count > 1 {
+        let mut numbers = 0..;
+        for (_, footer) in &mut footers {
+            let groups = footer.row_groups().iter().zip(&mut numbers).filter(|(_, number)| share.has(*number));
+            let groups = groups.map(|(group, _)| group.clone()).collect();
+            *footer = Arc::new(ParquetMetaData::new(footer.file_metadata().clone(), groups));
+        }
+    }
     let partitions = partition_names(&files, fields.iter().map(|field| field.name().as_str()));
     let partitions = partitions.into_iter().map(|name| Arc::new(Field::new(name, DataType::Utf8, true))).collect();
     let schema = TableSchema::new(Arc::new(Schema::new(fields)), partitions);
