@@ -44,10 +44,16 @@ class Cut:
 class Relay:
     """The server never hears that a client has gone, so a query stops only if the server was told to stop it."""
 
-    def __init__(self, server: SqlServer, cut: Cut | None = None, host: str = "127.0.0.1") -> None:
+    def __init__(
+        self, server: SqlServer, cut: Cut | None = None, host: str = "127.0.0.1", passes_closes: bool = False
+    ) -> None:
+        """With `passes_closes`, it does hear, as it must for clients that come and go by the hundred."""
+        self._passes_closes = passes_closes
         self._target = server
         self._cut = cut
         self._sockets: list[socket.socket] = []
+        self._is_passing = threading.Event()
+        self._is_passing.set()
         relay = self
 
         class Handler(socketserver.BaseRequestHandler):
@@ -70,11 +76,24 @@ class Relay:
             else:
                 self._copy(server, client)
 
-    @staticmethod
-    def _copy(source: socket.socket, sink: socket.socket) -> None:
+    @contextlib.contextmanager
+    def silent(self) -> Iterator[None]:
+        """Connections stay open, and nothing passes. What was sent meanwhile arrives late, when the block ends."""
+        self._is_passing.clear()
+        try:
+            yield
+        finally:
+            self._is_passing.set()
+
+    def _copy(self, source: socket.socket, sink: socket.socket) -> None:
         with contextlib.suppress(OSError):
             while chunk := source.recv(CHUNK_BYTES):
+                self._is_passing.wait()
                 sink.sendall(chunk)
+        if self._passes_closes:
+            self._is_passing.wait()
+            with contextlib.suppress(OSError):
+                sink.shutdown(socket.SHUT_WR)
 
     def _copy_until_cut(self, server: socket.socket, client: socket.socket, cut: Cut) -> None:
         with server.makefile("rb") as stream:

@@ -7,8 +7,8 @@ import signal
 import subprocess
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
@@ -73,8 +73,9 @@ class SqlServer(ABC):
             )
             if done.returncode:
                 raise RuntimeError(f"{set_up[0]} failed:\n{done.stdout}{done.stderr}")
-            self._process = Process(self.scheme, [*launcher, *serve, *self._options], self.folder)
-            stack.callback(self._process.stop, self.stop_signal)
+            self._serve = [*launcher, *serve, *self._options]
+            self._process = Process(self.scheme, self._serve, self.folder)
+            stack.callback(lambda: self._process.stop(self.stop_signal))
             until(f"the {self.scheme} server to start", self._answers)
             self._create_accounts()
             self._stack = stack.pop_all()
@@ -82,6 +83,16 @@ class SqlServer(ABC):
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        """It starts again, on the same port, when the block ends."""
+        self._process.stop(self.stop_signal)
+        try:
+            yield
+        finally:
+            self._process = Process(self.scheme, self._serve, self.folder)
+            until(f"the {self.scheme} server to start again", self._answers)
 
     def _give_folder_away(self) -> list[str]:
         """No server runs as root. Returns the start of a command that runs as the folder's owner."""
