@@ -24,7 +24,7 @@ TOY_BIN := $(CURDIR)/target/bin/dev/tieout-toy
 RELEASE_BIN := $(CURDIR)/target/bin/release/tieout
 
 .PHONY: help demo drill test lint bench bench-flink bench-iceberg bench-kafka bench-postgres test-install build build-release build-job
-.PHONY: build-toy dist test-kubernetes survive soak keep-fixture
+.PHONY: bench-workers build-toy dist test-kubernetes survive soak keep-fixture
 .PHONY: test-rust test-java test-python test-releases lint-rust lint-python lint-page
 
 help:
@@ -40,6 +40,7 @@ help:
 	@echo 'make bench-kafka     how fast a window is read from a Kafka topic'
 	@echo 'make bench-iceberg   what equality deletes add to the read of an Iceberg table'
 	@echo 'make bench-postgres  how fast a window is read from PostgreSQL'
+	@echo 'make bench-workers   the processor time and the bytes that it costs to compare on workers [ARGS=--help]'
 	@echo 'make soak            35 days in compressed time: what tieout costs PostgreSQL, Paimon and the job [ARGS=--help]'
 	@echo 'make dist            an archive, a wheel with the binary, the Flink jars and checksums, in target/dist'
 	@echo 'make test-kubernetes a real API server judges the example manifests, in a dry run'
@@ -91,6 +92,11 @@ bench-postgres:
 	@$(NEED) $(RUST_TOOLS) python postgresql
 	@$(MAKE) --no-print-directory build-release >&2
 	@TIEOUT_BIN="$(RELEASE_BIN)" $(PYTHON) -m bench.postgres $(ARGS)
+
+bench-workers:
+	@$(NEED) $(RUST_TOOLS) python
+	@$(MAKE) --no-print-directory build-release >&2
+	@TIEOUT_BIN="$(RELEASE_BIN)" $(PYTHON) -m bench.workers $(ARGS)
 
 soak:
 	@$(NEED) $(RUST_TOOLS) $(JAVA_TOOLS) python postgresql
