@@ -69,7 +69,7 @@ pub async fn serve(arguments: Serve, systems: Systems) -> Result<Answer> {
     let mut server = tokio::select! {
         server = Server::start(options(arguments, systems)?, standing_by) => match server {
             // PostgreSQL can go away between taking the lease and using it.
-            Err(Error::Unavailable(why)) if is_shared => return Err(stand_by_again(&why).await),
+            Err(Error::Unavailable(why)) if is_shared => return stand_by_again(&why, &mut stop).await,
             server => server?,
         },
         () = stop.wait(), if is_shared => return Ok(Answer::Passed),
@@ -83,10 +83,11 @@ pub async fn serve(arguments: Serve, systems: Systems) -> Result<Answer> {
     match ending {
         Some(Ending::LostLease(why)) => {
             drop(server);
-            tokio::select! {
-                error = stand_by_again(&why) => Err(error),
-                () = stop.wait() => Ok(Answer::Passed),
-            }
+            stand_by_again(&why, &mut stop).await
+        }
+        Some(Ending::Failed(Error::Unavailable(why))) if is_shared => {
+            server.stop().await?;
+            stand_by_again(&why, &mut stop).await
         }
         Some(Ending::Failed(error)) => server.stop().await.and(Err(error)),
         None => server.stop().await.map(|()| Answer::Passed),
@@ -94,11 +95,13 @@ pub async fn serve(arguments: Serve, systems: Systems) -> Result<Answer> {
 }
 
 /// Starts the program afresh in this same process, so that no thread, connection or memory of its time as leader is left.
-async fn stand_by_again(why: &str) -> Error {
+async fn stand_by_again(why: &str, stop: &mut StopSignals) -> Result<Answer> {
     warn!(why, "no longer leading; starting again as a standby");
     // So that a fault which lasts does not make it spin.
-    tokio::time::sleep(std::time::Duration::from_millis(250)).await;
+    if tokio::time::timeout(std::time::Duration::from_millis(250), stop.wait()).await.is_ok() {
+        return Ok(Answer::Passed);
+    }
     let mut arguments = std::env::args_os();
     let error = std::process::Command::new(arguments.next().unwrap_or_default()).args(arguments).exec();
-    Error::Unavailable(format!("tieout has stopped leading, and cannot start again as a standby: {error}"))
+    Err(Error::Unavailable(format!("tieout has stopped leading, and cannot start again as a standby: {error}")))
 }

@@ -234,18 +234,25 @@ fn an_edit_keeps_the_connections_that_it_leaves_alone() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_large_side_is_saved_in_parts_that_are_replayed_linked_and_removed_together() {
     let rows = |count| (0..count).fold("id,at\n".to_owned(), |text, id| text + &format!("{id},@\n"));
-    let mut rig = Rig::new("", "", &rows(60_000), &rows(59_999));
+    let mut rig = Rig::new("", "", &rows(80_000), &rows(79_999));
     let run_id = rig.run().await.unwrap();
     let (run, _) = kept_run(&rig.scheduler.ledger().view(), run_id).unwrap();
     let kept = run.source.as_ref().and_then(|version| version.kept.as_ref()).unwrap();
     assert_eq!(kept.files().len(), std::thread::available_parallelism().unwrap().get().min(8));
-    assert_eq!(run.comparison.as_ref().map(|it| (it.source_rows, it.difference_count)), Some((60_000, 1)));
+    assert_eq!(run.comparison.as_ref().map(|it| (it.source_rows, it.difference_count)), Some((80_000, 1)));
     assert_eq!(rig.disagreements_of_replay(run_id).await, [""; 0]);
 
     let linked = rig.saved.link(&rig.runner, SideName::Source, kept).await.unwrap();
     rig.runner.release(&rig.saved, &run, None).await;
     let table = rig.runner.engine.session().read_table(linked.open().await.unwrap()).unwrap();
-    assert_eq!(table.count().await.unwrap(), 60_000);
-    drop(linked);
+    assert_eq!(table.count().await.unwrap(), 80_000);
+    let open = |path| tieout_connectors::files::open_parquet(vec![path]).unwrap();
+    let part = rig.folder.path().join(&linked.files()[0].file);
+    let part = [tokio::task::spawn_blocking(move || open(part)).await.unwrap()];
+    let save = async || rig.saved.save(&rig.runner, SideName::Source, &part, u64::MAX).await.ok().unwrap().0;
+    let (first, second) = (save().await.keep(), save().await);
+    assert!(second.is_copy_of(&first), "the same rows are dealt to the same parts");
+    rig.saved.remove(&first);
+    drop((linked, second));
     assert_eq!(rig.saved_files(), Vec::<PathBuf>::new());
 }

@@ -31,9 +31,14 @@ pub async fn tidy_storage(service: Arc<Service>, garbage: Arc<Garbage>, grace: s
         let (service, garbage, now) = (service.clone(), garbage.clone(), service.now());
         let sweeps = swept_at.is_none_or(|at| now - at > SWEEP_INTERVAL);
         let tidying = spawn_blocking(move || {
-            service.saved.trim_cache();
+            let longest_timeout = service.config().connections.values().map(|connection| connection.timeout).max();
+            service.saved.trim_cache(longest_timeout.unwrap_or(Duration::ZERO));
             service.saved.report_removals()?;
-            while garbage.collect(grace)? {}
+            while garbage
+                .collect(grace)
+                .inspect_err(|error| warn!(%error, "old files could not be removed"))
+                .is_ok_and(|more| more)
+            {}
             if sweeps {
                 service.saved.sweep_storage(&service.reader, now)?;
                 service.failures.sweep_storage()?;
@@ -43,7 +48,7 @@ pub async fn tidy_storage(service: Arc<Service>, garbage: Arc<Garbage>, grace: s
         match tidying.await? {
             Ok(()) if sweeps => swept_at = Some(now),
             Ok(()) => {}
-            Err(error) => warn!(%error, "old files could not be removed from the storage"),
+            Err(error) => warn!(%error, "the storage could not be swept"),
         }
     }
 }

@@ -156,6 +156,10 @@ impl Service {
         })
     }
 
+    pub fn is_shared(&self) -> bool {
+        self.lease.is_some()
+    }
+
     /// For the start of a call. A process that has just lost its lease answers as a standby does.
     pub fn check_leading(&self) -> Result<()> {
         self.lease

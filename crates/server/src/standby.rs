@@ -54,7 +54,9 @@ async fn answer(flight: Port, http: Port, shown: Shown) -> watch::Sender<()> {
     let (serving, watcher) = watch::channel(());
     let has_ended = |mut watcher: watch::Receiver<()>| async move { drop(watcher.changed().await) };
     let (reporter, health) = tonic_health::server::health_reporter();
-    reporter.set_service_status("", ServingStatus::NotServing).await;
+    for service in ["", arrow_flight::flight_service_server::SERVICE_NAME] {
+        reporter.set_service_status(service, ServingStatus::NotServing).await;
+    }
     let refuse = async || tonic::Status::from(refusal()).into_http::<axum::body::Body>();
     let calls = Routes::from(Routes::new(health).into_axum_router().fallback(refuse));
     let flight_server = tonic::transport::Server::builder().add_routes(calls);

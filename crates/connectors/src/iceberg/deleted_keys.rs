@@ -36,7 +36,7 @@ impl DeletedKeys {
 
     /// The room to ask [`Self::make_room`] for, if `more` keys may not fit.
     pub fn room_needed(&self, more: usize) -> Option<usize> {
-        (Self::slots_for(self.count + more) > self.slots.len()).then(|| self.count + more.max(self.count))
+        (Self::slots_for(self.count + more) > self.slots.len()).then(|| self.count + more.max(self.count / 2))
     }
 
     pub fn make_room(&mut self, keys: usize) {

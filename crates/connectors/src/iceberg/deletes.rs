@@ -16,8 +16,6 @@ use crate::fingerprint::{Fingerprint, fingerprint};
 
 /// Before any data file's sequence number.
 const NOT_DELETED: i64 = i64::MIN;
-/// More deletes than this are likely to name the same keys again and again.
-const MAX_EXPECTED_KEYS: usize = 100_000_000;
 
 /// The deletes of one partition, or of all, that name rows by the same columns.
 pub struct Scope {
@@ -88,10 +86,12 @@ impl Scope {
         self.is_narrowed = true;
     }
 
-    /// Makes room for all of the deletes at once if there is memory for that, which spares the table its growth.
-    pub fn expect_deletes(&mut self, memory: &MemoryReservation) {
+    /// Makes room for all of the deletes at once if that takes at most `most_bytes`, which spares the table its growth.
+    /// They may name the same keys again and again, so the room is not always needed.
+    pub fn expect_deletes(&mut self, memory: &MemoryReservation, most_bytes: usize) {
         let keys = usize::try_from(self.deleted_rows()).unwrap_or(usize::MAX);
-        if keys < MAX_EXPECTED_KEYS && memory.try_grow(DeletedKeys::bytes_for(keys)).is_ok() {
+        let bytes = DeletedKeys::bytes_for(keys);
+        if memory.size().saturating_add(bytes) <= most_bytes && memory.try_grow(bytes).is_ok() {
             self.deleted_until.make_room(keys);
         }
     }

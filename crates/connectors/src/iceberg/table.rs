@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::datasource::TableType;
 use datafusion::error::Result;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
 use datafusion::logical_expr::TableProviderFilterPushDown;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::Expr;
@@ -216,7 +216,7 @@ impl IcebergTable {
         reader: &ArrowReader,
         files: &[DataFile],
         deletes: &mut EqualityDeletes,
-        memory: &MemoryReservation,
+        (memory, pool_bytes): (&MemoryReservation, usize),
     ) -> Result<()> {
         for (number, scope) in deletes.scopes.iter_mut().enumerate() {
             if scope.deleted_rows() > scope.data_rows * DELETES_PER_ROW {
@@ -229,7 +229,7 @@ impl IcebergTable {
                     scope.watch(&keys(batch.columns())?, memory)?;
                 }
             } else {
-                scope.expect_deletes(memory);
+                scope.expect_deletes(memory, pool_bytes / 4);
             }
             let tasks: Vec<_> = scope
                 .files
@@ -249,12 +249,14 @@ impl IcebergTable {
         self,
         columns: Vec<usize>,
         filters: Vec<Expr>,
-        memory: MemoryReservation,
+        pool: Arc<dyn MemoryPool>,
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let memory = MemoryConsumer::new("the deleted keys of an Iceberg table").register(&pool);
+        let pool_bytes = if let MemoryLimit::Finite(bytes) = pool.memory_limit() { bytes } else { 0 };
         let reader =
             self.table.reader_builder().with_batch_size(BATCH_ROWS).with_data_file_concurrency_limit(1).build();
         let (files, mut deletes) = self.plan(&filters, &memory).await?;
-        self.load(&reader, &files, &mut deletes, &memory).await?;
+        self.load(&reader, &files, &mut deletes, (&memory, pool_bytes)).await?;
         let output = Arc::new(self.arrow_schema.project(&columns)?);
         let held = Arc::new((deletes, memory));
         let read = move |(task, scopes): DataFile| {
@@ -352,8 +354,7 @@ impl TableProvider for IcebergTable {
         let columns = projection.cloned().unwrap_or_else(|| (0..self.arrow_schema.fields().len()).collect());
         let (table, filters, pool) = (self.clone(), filters.to_vec(), state.runtime_env().memory_pool.clone());
         let rows = streamed_table(Arc::new(self.arrow_schema.project(&columns)?), move || {
-            let memory = MemoryConsumer::new("the deleted keys of an Iceberg table").register(&pool);
-            stream::once(table.clone().rows(columns.clone(), filters.clone(), memory)).try_flatten().boxed()
+            stream::once(table.clone().rows(columns.clone(), filters.clone(), pool.clone())).try_flatten().boxed()
         });
         rows?.scan(state, None, &[], limit).await
     }

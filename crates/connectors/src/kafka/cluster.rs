@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rdkafka::Offset;
 use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
 use rdkafka::client::DefaultClientContext;
-use rdkafka::Offset;
 use tieout_core::replica::ReplicaPosition;
 use tieout_core::{Duration, WallTime};
 

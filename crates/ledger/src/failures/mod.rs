@@ -320,11 +320,10 @@ impl Failures {
 
     /// No rows, if retention has dropped the batch since it was located.
     pub fn read(&self, location: Location) -> Result<RecordBatch> {
-        self.read_stored(location).or_else(|error| {
-            match locations(&self.store.lock().catalog.connection, "segment = ?", [location.segment])?.is_empty() {
-                true => Ok(RecordBatch::new_empty(schema())),
-                false => Err(error),
-            }
+        segment::read(&self.folder, location).or_else(|_| {
+            let is_dropped =
+                locations(&self.store.lock().catalog.connection, "segment = ?", [location.segment])?.is_empty();
+            if is_dropped { Ok(RecordBatch::new_empty(schema())) } else { self.read_stored(location) }
         })
     }
 

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, params};
@@ -16,6 +17,7 @@ use crate::migrations::{self, Migrations};
 use crate::store::{connect, create_private, use_write_ahead_log};
 use crate::{Error, Result};
 
+const LEAST_PATIENCE: Duration = Duration::from_secs(5);
 const ROWS_PER_PAGE: usize = 2_000;
 
 /// The head, the last version of the copy's own term, and the next rows in the order of their versions. A row that changes moves to
@@ -215,7 +217,8 @@ impl Copy {
 
     /// Makes it the database that the holder of `lease` writes to, in the latest format.
     pub fn lead(&mut self, postgres: &Postgres, lease: &Arc<Lease>) -> Result<Database> {
-        let session = postgres.session(lease.time.max(super::postgres::PATIENCE));
+        // Every caller waits behind a write, so a connection that has gone silent is not waited on for long.
+        let session = postgres.session(lease.time.max(LEAST_PATIENCE));
         let (mut connection, tables, position) = self.whole(&session)?;
         tables.watch(&connection)?;
         let mut link = Link::new(self.name, session, lease.clone(), tables, position.version, format_of(&connection)?);

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt};
+use futures::StreamExt;
 
 use super::postgres::{PATIENCE, Session};
 use super::{Lease, Objects, Shared, wait};
@@ -29,6 +29,11 @@ const PRUNE: &str = "
         SELECT FROM tieout_terms later WHERE later.epoch > old.epoch AND later.began_at < now() - interval '30 days'))
     UPDATE tieout_heads SET pruned = greatest(pruned, last.version)
     FROM (SELECT name, max(version) AS version FROM forgotten GROUP BY name) last WHERE last.name = tieout_heads.name";
+
+/// What could not be removed goes to the back, so that it holds up nothing else.
+const SETTLE: &str = "
+    WITH removed AS (DELETE FROM tieout_garbage WHERE path = ANY ($1))
+    UPDATE tieout_garbage SET since = now() WHERE path = ANY ($2)";
 
 pub struct Garbage {
     pub objects: Objects,
@@ -63,14 +68,22 @@ impl Garbage {
         if names.is_empty() {
             return Ok(false);
         }
-        let (objects, removed, has_more) = (self.objects.clone(), names.clone(), names.len() == REMOVALS_PER_STEP);
-        wait(async move {
+        let (objects, has_more) = (self.objects.clone(), names.len() == REMOVALS_PER_STEP);
+        let outcomes: Vec<_> = wait(async move {
             let remove = |name: String| {
                 let objects = &objects;
-                async move { objects.remove(&name).await }
+                async move { (objects.remove(&name).await, name) }
             };
-            futures::stream::iter(removed).map(Ok).try_for_each_concurrent(REMOVALS_AT_ONCE, remove).await
+            Ok(futures::stream::iter(names).map(remove).buffer_unordered(REMOVALS_AT_ONCE).collect().await)
         })?;
-        self.session.query("DELETE FROM tieout_garbage WHERE path = ANY ($1)", vec![names.into()]).map(|_| has_more)
+        let names = |are_removed: bool| -> Vec<String> {
+            outcomes
+                .iter()
+                .filter(|(outcome, _)| outcome.is_ok() == are_removed)
+                .map(|(_, name)| name.clone())
+                .collect()
+        };
+        self.session.query(SETTLE, vec![names(true).into(), names(false).into()])?;
+        outcomes.into_iter().try_for_each(|(outcome, _)| outcome).map(|()| has_more)
     }
 }

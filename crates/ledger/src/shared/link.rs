@@ -1,6 +1,7 @@
 //! Sends the leader's transactions to PostgreSQL.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use rusqlite::{Connection, Transaction};
 
@@ -10,6 +11,9 @@ use super::postgres::Session;
 use super::rows::{Change, Tables};
 use crate::migrations::{self, Migrations};
 use crate::{Error, Result};
+
+/// A write is given a second more for each this many bytes.
+const SLOWEST_BYTES_PER_SECOND: u64 = 256 << 10;
 
 /// No row is written unless the head is still this leader's, and at the version that its copy has.
 const WRITE: &str = "
@@ -58,8 +62,11 @@ impl Link {
         }
         let head = vec![self.name.into(), self.lease.term.as_str().into(), self.version.into()];
         let is_ours = !self.session.query(SKIP_A_VERSION, head)?.is_empty();
-        match is_ours.then(|| catch_up(connection, self.name, &self.tables, &self.session)).transpose()? {
-            Some(Outcome::Whole(position)) => {
+        match is_ours.then(|| catch_up(connection, self.name, &self.tables, &self.session)) {
+            Some(Err(away @ Error::Unreachable(_))) => return Err(away),
+            // A standby may have a sound disk.
+            Some(Err(fault)) => self.lease.lose(&format!("its copy cannot be written: {fault}")),
+            Some(Ok(Outcome::Whole(position))) => {
                 Tables::forget_changes(connection)?;
                 (self.version, self.is_in_doubt) = (position.version, false);
             }
@@ -91,6 +98,8 @@ impl Link {
         self.lease.check()?;
         let rows = changes.into_iter().map(|Change { id, is_deleted, body }| (id, is_deleted, body));
         let (ids, are_deleted, bodies): (Vec<_>, Vec<_>, Vec<_>) = rows.collect();
+        let more_time =
+            Duration::from_secs(bodies.iter().map(String::len).sum::<usize>() as u64 / SLOWEST_BYTES_PER_SECOND);
         let Lease { epoch, term, .. } = self.lease.as_ref();
         let parameters = vec![
             self.name.into(),
@@ -102,7 +111,7 @@ impl Link {
             are_deleted.into(),
             bodies.into(),
         ];
-        if self.session.query(WRITE, parameters)?.is_empty() {
+        if self.session.slow_query(more_time, WRITE, parameters)?.is_empty() {
             self.lease.lose("PostgreSQL has another leader, or has gone back to an earlier state");
             return self.lease.check();
         }

@@ -35,12 +35,12 @@ use self::postgres::Session;
 pub(crate) use self::threads::wait;
 use crate::database::Database;
 use crate::failures::Failures;
-use crate::layout::{CATALOG, COPY_FOLDER, FAILURES_FOLDER, LEDGER_FILE, MOVED_FILE};
+use crate::layout::{CATALOG, COPY_FOLDER, FAILURES_FOLDER, LEDGER_FILE, MOVED_FILE, SAVED_FOLDER};
 use crate::store::lock_folder;
 use crate::{Error, Ledger, Result, migrations};
 
 /// The object that says which ledger a storage belongs to.
-const OWNER: &str = "ledger-id";
+pub(crate) const OWNER: &str = "ledger-id";
 
 /// Where a shared ledger is.
 #[derive(Clone)]
@@ -111,6 +111,12 @@ impl Shared {
             }
             None => {
                 let objects = self.objects.clone();
+                if wait(async move { objects.has_any_of(&[SAVED_FOLDER, FAILURES_FOLDER, LEDGER_FILE]).await })? {
+                    return Err(Error::Refused(format!(
+                        "{storage} already has a tieout's files, which this ledger would remove; give it an empty --storage"
+                    )));
+                }
+                let objects = self.objects.clone();
                 wait(async move { objects.put(OWNER, id.into_bytes()).await })?;
             }
         }
@@ -129,6 +135,10 @@ impl Standby {
             )));
         }
         let folder = data_folder.join(COPY_FOLDER);
+        let whole = std::path::absolute(&folder).map_err(Error::io(&folder))?;
+        if shared.objects.folder.as_ref().is_some_and(|storage| storage.starts_with(whole)) {
+            return Err(Error::Refused(format!("{} is only a cache, so --storage cannot be there", folder.display())));
+        }
         let (session, copies) = (shared.postgres.session(postgres::PATIENCE), Copies::new(&folder));
         Ok(Self { shared, session, folder, copies, is_set_up: false, lock })
     }

@@ -108,6 +108,14 @@ impl Shared {
         let before = View(&ledger).audit()?;
 
         let session = self.postgres.session(PATIENCE);
+        let (marker, (id, _)) = (folder.join(MOVED_FILE), session.create_tables()?);
+        if fs::read_to_string(&marker).is_ok_and(|note| !note.contains(&id)) {
+            return Err(Error::Refused(format!(
+                "{} was moved to another ledger, and lacks all that came after; move a `tieout backup` of that one, or to go back \
+                 to this state, remove the file `{MOVED_FILE}`",
+                folder.display()
+            )));
+        }
         self.set_up(&session)?;
         let Some(lease) = Lease::take(&self.postgres, &session, "tieout migrate", LEASE_TIME, true)? else {
             return Err(Error::Refused(match lease::holder(&session)? {
@@ -121,7 +129,9 @@ impl Shared {
         let (saved, damaged) = each_kept_file(&ledger, move |file| {
             let (objects, path) = (objects.clone(), from.join(&file.name));
             async move {
-                path.metadata().map_err(|error| Error::damaged(&path, error))?;
+                if path.metadata().map_err(|error| Error::damaged(&path, error))?.len() != file.bytes {
+                    return Err(Error::damaged(&path, "it is cut short"));
+                }
                 objects.put_file(&file.name, &path).await
             }
         })?;
@@ -137,8 +147,8 @@ impl Shared {
             ));
         }
 
-        let marker = folder.join(MOVED_FILE);
-        let note = format!("This folder was moved to a shared ledger, whose files are in {}.\n", self.objects.label);
+        let note =
+            format!("This folder was moved to the shared ledger {id}, whose files are in {}.\n", self.objects.label);
         fs::write(&marker, note).map_err(Error::io(&marker))?;
         sync_folder(folder)?;
         let finish = "UPDATE tieout_lease SET is_being_moved = false WHERE term = $1 RETURNING 1";

@@ -121,6 +121,18 @@ impl Objects {
         Ok(listed.try_filter(move |entry| std::future::ready(entry.name != own)).boxed())
     }
 
+    /// Whether it has a file or a folder of one of these names.
+    pub(super) async fn has_any_of(&self, names: &[&str]) -> Result<bool> {
+        let is_named = |entry: Listed| std::future::ready(names.contains(&entry.name.trim_end_matches('/')));
+        self.list("").await?.try_any(is_named).await
+    }
+
+    /// For a worker, which would otherwise write into an empty folder where a shared one was not mounted.
+    pub async fn check_in_use(&self) -> Result<()> {
+        let unused = || Error::Refused(format!("{} is not the ledger's storage on this machine", self.label));
+        self.get(super::OWNER).await?.map(drop).ok_or_else(unused)
+    }
+
     /// A name that ends in a slash stands for all below it.
     pub async fn remove(&self, name: &str) -> Result<()> {
         self.store.delete_with(&self.key(name)).recursive(name.ends_with('/')).await.map_err(self.fault(name))

@@ -16,7 +16,7 @@ const LAYOUT: i32 = 1;
 /// For a call that no lease depends on.
 pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 /// An acknowledgement says that the server has the write on disk, whatever its defaults. Writes rely on seeing the latest head.
-const SETTINGS: &str = "SET statement_timeout = '60s'; SET default_transaction_isolation = 'read committed'; \
+const SETTINGS: &str = "SET statement_timeout = '10min'; SET default_transaction_isolation = 'read committed'; \
                         SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
 /// A client, and the task that serves its socket.
@@ -94,11 +94,12 @@ impl Postgres {
 impl Session {
     fn call<T: Send + 'static>(
         &self,
+        patience: Duration,
         work: impl for<'a> FnOnce(&'a Client) -> BoxFuture<'a, Result<T, tokio_postgres::Error>> + Send + 'static,
     ) -> Result<T> {
         let mut kept = self.connection.lock();
         let open = kept.take().filter(|connection| !connection.client.is_closed());
-        let (postgres, patience) = (self.postgres.clone(), self.patience);
+        let postgres = self.postgres.clone();
         let calling = async move {
             let connection = match open {
                 Some(connection) => connection,
@@ -120,7 +121,12 @@ impl Session {
 
     /// After an error, the statement may or may not have been committed.
     pub fn query(&self, sql: &'static str, parameters: Vec<Parameter>) -> Result<Vec<Row>> {
-        self.call(move |client| {
+        self.slow_query(Duration::ZERO, sql, parameters)
+    }
+
+    /// The same, with `more` time than usual.
+    pub fn slow_query(&self, more: Duration, sql: &'static str, parameters: Vec<Parameter>) -> Result<Vec<Row>> {
+        self.call(self.patience + more, move |client| {
             Box::pin(async move {
                 let typed: Vec<_> =
                     parameters.iter().map(|it| (it.0.as_ref() as &(dyn ToSql + Sync), it.1.clone())).collect();
@@ -152,7 +158,7 @@ impl Session {
         if let Some(found) = self.find_tables()? {
             return Ok(found);
         }
-        self.call(|client| Box::pin(client.batch_execute(include_str!("tables.sql"))))?;
+        self.call(self.patience, |client| Box::pin(client.batch_execute(include_str!("tables.sql"))))?;
         self.find_tables()?.ok_or(Error::Unreachable("the ledger's tables were made, and are not there".into()))
     }
 }

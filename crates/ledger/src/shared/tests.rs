@@ -26,6 +26,15 @@ fn minutes(ledger: &Ledger) -> Vec<i64> {
     ledger.view().active_windows("payments").unwrap().iter().map(|it| it.window.start.0 / 60_000_000).collect()
 }
 
+/// A broken promise of a foreign key makes the copy's own commit fail, after PostgreSQL's.
+fn fail_commits_of_minute_2(ledger: &Ledger) {
+    let setup = "PRAGMA foreign_keys = ON; CREATE TEMP TABLE parent (id PRIMARY KEY); \
+                 CREATE TEMP TABLE child (id REFERENCES parent DEFERRABLE INITIALLY DEFERRED); \
+                 CREATE TEMP TRIGGER fail AFTER INSERT ON main.windows WHEN NEW.window_start = 120000000 \
+                 BEGIN INSERT INTO child VALUES (1); END";
+    ledger.view().0.execute_batch(setup).unwrap();
+}
+
 #[test]
 fn only_one_process_leads_until_it_hands_over() {
     let test = TestLedger::default();
@@ -55,12 +64,7 @@ fn a_write_that_landed_unheard_is_found_before_the_next() {
     let test = TestLedger::default();
     let mut leader = test.lead();
     put(&mut leader.ledger, 1).unwrap();
-    // A broken promise of a foreign key makes the copy's own commit fail, after PostgreSQL's.
-    let setup = "PRAGMA foreign_keys = ON; CREATE TEMP TABLE parent (id PRIMARY KEY); \
-                 CREATE TEMP TABLE child (id REFERENCES parent DEFERRABLE INITIALLY DEFERRED); \
-                 CREATE TEMP TRIGGER fail AFTER INSERT ON main.windows WHEN NEW.window_start = 120000000 \
-                 BEGIN INSERT INTO child VALUES (1); END";
-    leader.ledger.view().0.execute_batch(setup).unwrap();
+    fail_commits_of_minute_2(&leader.ledger);
     assert!(matches!(put(&mut leader.ledger, 2), Err(Error::Unreachable(_))));
     leader.ledger.view().0.execute_batch("DROP TRIGGER fail").unwrap();
     assert_eq!(minutes(&leader.ledger), [1]);
@@ -146,6 +150,8 @@ fn a_folder_that_is_moved_in_and_backed_up_again_is_the_same() {
     assert!(
         matches!(test.shared.move_folder(&folder), Err(Error::Refused(why)) if why.contains("has a ledger already"))
     );
+    let another = TestLedger::default();
+    assert!(matches!(another.shared.move_folder(&folder), Err(Error::Refused(why)) if why.contains("another ledger")));
     let leader = test.lead();
     assert_eq!(every_row(leader.ledger.view()), rows);
     assert_eq!(leader.failures.put(vec![failures(&["a", "c", "e"])], |_| 99, day(3)).unwrap()[0].rows, 1);
@@ -153,6 +159,23 @@ fn a_folder_that_is_moved_in_and_backed_up_again_is_the_same() {
     test.shared.back_up(&backup).unwrap();
     assert_eq!(every_row(Ledger::open(&backup).unwrap().view()), rows);
     assert_eq!(stored(&Failures::open(&backup, true).unwrap(), "event_id"), ["a", "b", "c", "d", "e"]);
+}
+
+#[test]
+fn a_data_folder_is_never_taken_for_a_storage() {
+    let test = TestLedger::default();
+    let folder = test.folder.path().join("storage");
+    drop(Ledger::open(&folder).unwrap());
+    assert!(matches!(test.shared.move_folder(&folder), Err(Error::Refused(why)) if why.contains("empty --storage")));
+}
+
+#[test]
+fn a_leader_whose_copy_cannot_be_written_gives_way() {
+    let test = TestLedger::default();
+    let mut leader = test.lead();
+    fail_commits_of_minute_2(&leader.ledger);
+    assert!(put(&mut leader.ledger, 2).is_err() && put(&mut leader.ledger, 3).is_err());
+    assert!(leader.lease.why_lost().unwrap().contains("its copy cannot be written"));
 }
 
 #[test]

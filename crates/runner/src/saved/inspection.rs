@@ -117,10 +117,13 @@ impl SavedFiles {
     }
 
     /// Frees a leader's disk of the files that the storage has, and that have not been opened lately. It blocks.
-    pub fn trim_cache(&self) {
+    /// A run's files are not in the storage until it ends, which its `timeout` bounds.
+    pub fn trim_cache(&self, timeout: Duration) {
         let age = |file: &PathBuf| file.metadata().ok()?.modified().ok()?.elapsed().ok();
         if self.storage.is_some() {
-            self.local_files().filter(|file| age(file) > Some(CACHE_TIME.to_std())).for_each(|file| remove_file(&file));
+            self.local_files()
+                .filter(|file| age(file) > Some((CACHE_TIME + timeout * 2).to_std()))
+                .for_each(|file| remove_file(&file));
         }
     }
 }

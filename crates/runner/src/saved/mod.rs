@@ -25,7 +25,7 @@ use tracing::warn;
 
 use self::storage::SharedStorage;
 pub use self::storage::open_storage;
-use self::writing::Temporary;
+use self::writing::{Temporary, part_name};
 pub(crate) use self::writing::{Written, write_parts};
 use crate::error::{Error, Result};
 use crate::runner::Runner;
@@ -168,10 +168,8 @@ impl SavedFiles {
     pub(crate) async fn link(&self, runner: &Runner, side: SideName, kept: &Kept) -> Result<SavedFile> {
         self.open(kept, true).await?;
         let stem = self.new_stem(runner, side);
-        let renamed = |(number, part): (usize, &SavedPart)| SavedPart {
-            file: if number == 0 { format!("{stem}.parquet") } else { format!("{stem}-{number}.parquet") },
-            ..part.clone()
-        };
+        let renamed =
+            |(number, part): (usize, &SavedPart)| SavedPart { file: part_name(&stem, number), ..part.clone() };
         let parts: Vec<_> = kept.files().iter().enumerate().map(renamed).collect();
         if let Some(storage) = self.read_in_place(kept) {
             let copies = self.adopt(parts);

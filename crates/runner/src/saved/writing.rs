@@ -3,14 +3,12 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::RecordBatch;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::SchemaRef;
-use datafusion::common::runtime::JoinSet;
-use futures::stream::BoxStream;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::execution::SendableRecordBatchStream;
 use futures::{StreamExt, TryStreamExt};
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::basic::{Compression, Encoding, Type as PhysicalType, ZstdLevel};
@@ -18,7 +16,7 @@ use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use tieout_core::comparison::SavedPart;
 use tieout_engine::{Engine, Table};
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::mpsc::{Receiver, channel};
 
 use super::{SaveError, about, digest, on_disk, remove_file, sync_with_folders};
 
@@ -29,6 +27,7 @@ const SYNC_BYTES: usize = 8 << 20;
 const ROWS_FOR_ONE_WRITER: u64 = if cfg!(test) { 10_000 } else { 1_000_000 };
 /// Each holds a row group in memory.
 const MAX_WRITERS: usize = 8;
+const BATCHES_AHEAD: usize = 1;
 
 /// Local files that are removed when this is dropped.
 #[derive(Default)]
@@ -47,28 +46,6 @@ pub struct Written {
     pub rows: u64,
 }
 
-/// The rows, of which each writer takes the next batch when it is ready for one.
-struct Supply {
-    schema: SchemaRef,
-    batches: Mutex<BoxStream<'static, datafusion::error::Result<RecordBatch>>>,
-    rows: AtomicU64,
-    most_rows: u64,
-    is_large: Notify,
-}
-
-impl Supply {
-    async fn next(&self) -> tieout_engine::Result<Option<RecordBatch>> {
-        let Some(batch) = self.batches.lock().await.try_next().await? else { return Ok(None) };
-        let count = batch.num_rows() as u64;
-        match self.rows.fetch_add(count, Ordering::Relaxed) + count {
-            rows if rows > self.most_rows => return Err(tieout_engine::Error::TooLarge),
-            rows if rows > ROWS_FOR_ONE_WRITER => self.is_large.notify_one(),
-            _ => {}
-        }
-        Ok(Some(conform(batch, &self.schema)?))
-    }
-}
-
 /// Writes the rows of all `tables`, in the types of the first, to files in `folder` whose names begin with `stem`. It gives up
 /// after `most_rows`.
 pub async fn write_parts(
@@ -81,34 +58,62 @@ pub async fn write_parts(
     for rows in tables {
         streams.push(engine.read(rows.clone()).await.map_err(SaveError::Rows)?);
     }
+    let writers = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WRITERS);
+    let names: Vec<_> = (0..writers).map(|number| part_name(stem, number)).collect();
+    let mut files = Temporary(names.iter().map(|name| folder.join(name)).collect());
+    let first = create(&files.0[0])?;
+    // In a task of its own, so that the two sides are read at once.
+    let dealing = SpawnedTask::spawn(deal(streams, first, files.0.iter().cloned().zip(names).collect(), most_rows));
+    let (parts, rows) = dealing.join().await.map_err(|error| SaveError::Disk(error.into()))??;
+    files.0.truncate(parts.len());
+    Ok(Written { files, parts, rows })
+}
+
+pub fn part_name(stem: &str, number: usize) -> String {
+    if number == 0 { format!("{stem}.parquet") } else { format!("{stem}-{number}.parquet") }
+}
+
+fn create(path: &Path) -> Result<File, SaveError> {
+    let created = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create_new(path));
+    created.map_err(|error| SaveError::Disk(about(path, error)))
+}
+
+/// The writers get batches in strict turns, so the same rows in the same order give the same bytes, by which a run knows that a side
+/// has not changed.
+async fn deal(
+    streams: Vec<SendableRecordBatchStream>,
+    first: File,
+    places: Vec<(PathBuf, String)>,
+    most_rows: u64,
+) -> Result<(Vec<SavedPart>, u64), SaveError> {
     let schema = streams[0].schema();
-    let batches = Mutex::new(futures::stream::iter(streams).flatten().fuse().boxed());
-    let supply = Arc::new(Supply { schema, batches, rows: AtomicU64::new(0), most_rows, is_large: Notify::new() });
-    let (mut files, mut parts, mut writers) = (Temporary::default(), Vec::new(), JoinSet::new());
-    let mut start = |writers: &mut JoinSet<_>, name: String| {
-        let path = folder.join(&name);
-        let opened = fs::create_dir_all(path.parent().unwrap_or(folder)).and_then(|()| File::create_new(&path));
-        let opened = opened.map_err(|error| SaveError::Disk(about(&path, error)))?;
-        files.0.push(path.clone());
-        writers.spawn(write(supply.clone(), opened, path, name));
-        Ok(())
+    let start = |file: File, (path, name): &(PathBuf, String)| {
+        let (sender, batches) = channel(BATCHES_AHEAD);
+        (sender, SpawnedTask::spawn(write(batches, schema.clone(), file, path.clone(), name.clone())))
     };
-    start(&mut writers, format!("{stem}.parquet"))?;
-    let mut may_add_writers = true;
-    loop {
-        tokio::select! {
-            written = writers.join_next() => match written {
-                Some(part) => parts.push(part.map_err(|error| SaveError::Disk(error.into()))??),
-                None => break,
-            },
-            () = supply.is_large.notified(), if may_add_writers && parts.is_empty() => {
-                may_add_writers = false;
-                let cores = std::thread::available_parallelism().map_or(1, usize::from);
-                (1..cores.min(MAX_WRITERS)).try_for_each(|part| start(&mut writers, format!("{stem}-{part}.parquet")))?;
-            }
+    let (mut writers, mut rows, mut turn) = (vec![start(first, &places[0])], 0, 0);
+    let mut batches = futures::stream::iter(streams).flatten();
+    while let Some(batch) = batches.try_next().await.map_err(|error| SaveError::Rows(error.into()))? {
+        rows += batch.num_rows() as u64;
+        if rows > most_rows {
+            return Err(SaveError::Rows(tieout_engine::Error::TooLarge));
+        }
+        if rows > ROWS_FOR_ONE_WRITER {
+            turn = (turn + 1) % places.len();
+        }
+        if turn == writers.len() {
+            writers.push(start(create(&places[turn].0)?, &places[turn]));
+        }
+        // A writer stops only with an error, which is returned below.
+        if writers[turn].0.send(batch).await.is_err() {
+            break;
         }
     }
-    Ok(Written { files, parts, rows: supply.rows.load(Ordering::Relaxed) })
+    let mut parts = Vec::new();
+    for writer in Vec::from_iter(writers.into_iter().map(|(_, writer)| writer)) {
+        parts.push(writer.join().await.map_err(|error| SaveError::Disk(error.into()))??);
+    }
+    Ok((parts, rows))
 }
 
 /// The same columns, in the types of `schema`.
@@ -137,18 +142,26 @@ fn writer_properties(schema: &SchemaRef) -> Result<WriterProperties, ParquetErro
     Ok(properties.build())
 }
 
-async fn write(supply: Arc<Supply>, file: File, path: PathBuf, name: String) -> Result<SavedPart, SaveError> {
+async fn write(
+    mut batches: Receiver<RecordBatch>,
+    schema: SchemaRef,
+    file: File,
+    path: PathBuf,
+    name: String,
+) -> Result<SavedPart, SaveError> {
     let path = path.as_path();
     let disk_error = |error: io::Error| SaveError::Disk(about(path, error));
     let parquet_error = |error: ParquetError| match error {
         ParquetError::External(error) => SaveError::Disk(about(path, error)),
         other => SaveError::Rows(tieout_engine::Error::Data(format!("the rows cannot be saved as Parquet: {other}"))),
     };
-    let properties = writer_properties(&supply.schema).map_err(parquet_error)?;
-    let mut writer = ArrowWriter::try_new(file, supply.schema.clone(), Some(properties)).map_err(parquet_error)?;
+    let properties = writer_properties(&schema).map_err(parquet_error)?;
+    let mut writer = ArrowWriter::try_new(file, schema.clone(), Some(properties)).map_err(parquet_error)?;
     let mut synced = 0;
-    while let Some(batch) = supply.next().await.map_err(SaveError::Rows)? {
-        writer.write(&batch).map_err(parquet_error)?;
+    while let Some(batch) = batches.recv().await {
+        writer
+            .write(&conform(batch, &schema).map_err(|error| SaveError::Rows(error.into()))?)
+            .map_err(parquet_error)?;
         if writer.memory_size() > ROW_GROUP_BYTES {
             writer.flush().map_err(|error| SaveError::Disk(about(path, error)))?;
         }

@@ -142,6 +142,7 @@ impl Host {
 
     async fn save(&self, rows: Table, storage: &str, stem: &str) -> Result<(Vec<SavedPart>, u64)> {
         let objects = open_storage(storage).map_err(as_engine_error)?;
+        objects.check_in_use().await.map_err(as_engine_error)?;
         let folder = tempfile::tempdir_in(&self.spill_folder);
         let folder = folder.map_err(|why| Error::Exhausted(format!("{}: {why}", self.spill_folder.display())))?;
         let Written { parts, rows, files: _files } =

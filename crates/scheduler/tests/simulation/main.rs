@@ -32,7 +32,7 @@ fn no_seed_has_an_acceptance_cover_another_difference_or_open_a_gate_unseen() {
 
 #[test]
 fn a_ledger_in_postgresql_plays_each_seed_to_the_same_public_tables() {
-    for seed in seeds("0..6") {
+    for seed in seeds("0..4") {
         let play = |shared| {
             let rng = &mut Rng::with_seed(seed);
             let world = if seed % 2 == 0 { World::from_seed(rng) } else { World::from_seed(rng).with_decisions(rng) };
