@@ -24,7 +24,7 @@ TOY_BIN := $(CURDIR)/target/bin/dev/tieout-toy
 RELEASE_BIN := $(CURDIR)/target/bin/release/tieout
 
 .PHONY: help demo drill test lint bench bench-flink bench-iceberg bench-kafka bench-postgres test-install build build-release build-job
-.PHONY: bench-workers build-toy dist test-kubernetes survive soak keep-fixture
+.PHONY: bench-workers build-toy dist test-kubernetes survive failover soak keep-fixture
 .PHONY: test-rust test-java test-python test-releases lint-rust lint-python lint-page
 
 help:
@@ -33,6 +33,7 @@ help:
 	@echo 'make test            every check and test; or test-rust, test-java, test-python [ARGS="-k gate"]'
 	@echo 'make test-releases   the Python package and tests of each release, from git, against this binary'
 	@echo 'make survive         200 kills, a fault at every step of a commit, and strict reads under churn [TIEOUT_SEED=2]'
+	@echo 'make failover        50 kills, freezes and cut-offs of a leader under a Flink job, and how soon the gate answers again'
 	@echo 'make keep-fixture    keep a data folder of this version, which later ones must open'
 	@echo 'make lint            formatting, lints and types'
 	@echo 'make bench           tieout diff against DuckDB, Polars and DataFusion; or the service [ARGS=--help]'
@@ -59,6 +60,10 @@ survive: build
 	@$(NEED) python postgresql
 	TIEOUT_SURVIVE=long TIEOUT_BIN="$(DEV_BIN)" $(PYTHON) -m pytest integration/tests/survival \
 	  integration/tests/databases/test_strict_reads.py $(ARGS)
+
+failover: build build-job
+	@$(NEED) python postgresql
+	TIEOUT_FAILOVER=long TIEOUT_BIN="$(DEV_BIN)" $(PYTHON) -m pytest -n 0 integration/tests/standby/test_failover.py $(ARGS)
 
 keep-fixture: build
 	@$(NEED) python
