@@ -33,6 +33,8 @@ pytestmark = pytest.mark.xdist_group("operations")
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "integration" / "deploy"
 OWNER = 'pay "EU" \\ on-call'
+# A standby's metrics are tested in tests/standby.
+ONLY_IN_A_STANDBY = {"tieout_standby_following"}
 
 
 def promtool(*arguments, text=""):
@@ -93,7 +95,7 @@ def books(tmp_path_factory):
 def test_a_check_has_every_metric_from_start_up(books):
     first = books.first
     listed = set(re.findall(r"`(tieout_\w+)", (ROOT / "docs" / "operations.md").read_text()))
-    assert {re.sub("_(bucket|sum|count)$", "", name) for name in first.names} == listed
+    assert {re.sub("_(bucket|sum|count)$", "", name) for name in first.names} == listed - ONLY_IN_A_STANDBY
     assert first.names == Scrape(books.service).names
     assert set(first.counters(CHECK).values()) == {0}
     assert first("phantom_rate", check=CHECK) == first("last_passed_window_end_timestamp_seconds", check=CHECK) == 0
@@ -190,6 +192,12 @@ def test_the_alert_rules_pass_their_unit_tests():
     promtool("test", "rules", DEPLOY / "prometheus" / "alerts.test.yaml")
 
 
+def test_each_alert_rule_has_a_unit_test_and_a_section_in_the_runbook():
+    alerts = set(re.findall(r"- alert: (\w+)", (DEPLOY / "prometheus" / "alerts.yaml").read_text()))
+    assert set(re.findall(r"alertname: (\w+)", (DEPLOY / "prometheus" / "alerts.test.yaml").read_text())) == alerts
+    assert set(re.findall(r"### `(Tieout\w+)`", (ROOT / "docs" / "runbook.md").read_text())) == alerts
+
+
 def test_the_dashboard_and_the_rules_ask_only_for_what_is_exported(books, tmp_path):
     dashboard = json.loads((DEPLOY / "grafana" / "dashboard.json").read_text())
     panels = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
@@ -203,6 +211,7 @@ def test_the_dashboard_and_the_rules_ask_only_for_what_is_exported(books, tmp_pa
     selectors = re.findall(r"(?<![:\w])(tieout_\w+)(\{.*?\})?", "\n".join(queries))
     assert len(selectors) > len(panels)
     exported = {sample.name: {"job", *sample.labels} for sample in books.first.samples}
+    exported |= {name: {"job"} for name in ONLY_IN_A_STANDBY}
     for name, matchers in selectors:
         assert set(re.findall(r"(\w+)[=!]", matchers)) <= exported[name]
 

@@ -35,6 +35,42 @@ tests:
               summary: tieout cannot be scraped. While it is down, no window is verified and none of its alerts is sent.
       - { eval_time: 12m, alertname: TieoutDown }
 
+  - name: a change of leader raises nothing, nor does a new standby that reads the ledger for ten minutes
+    interval: 1m
+    input_series:
+      - { series: 'up{job="tieout", instance="b"}', values: 1x30 }
+      - { series: 'tieout_leader{job="tieout", instance="a"}', values: 1x4 stale _ 0x23 }
+      - { series: 'tieout_leader{job="tieout", instance="b"}', values: 0x5 1x24 }
+      - { series: 'tieout_standby_following{job="tieout", instance="a"}', values: _x7 0x9 1x13 }
+      - { series: 'tieout_standby_following{job="tieout", instance="b"}', values: 1x5 stale }
+    promql_expr_test:
+      - { eval_time: 30m, expr: 'count_over_time(ALERTS{alertstate="firing"}[1h])', exp_samples: [] }
+
+  - name: all stand by while PostgreSQL is away, and one cannot follow even once it is back
+    interval: 1m
+    input_series:
+      - { series: 'tieout_leader{job="tieout", instance="a"}', values: 1x4 0x4 1x15 }
+      - { series: 'tieout_leader{job="tieout", instance="b"}', values: 0x25 }
+      - { series: 'tieout_standby_following{job="tieout", instance="a"}', values: _x5 0x4 stale }
+      - { series: 'tieout_standby_following{job="tieout", instance="b"}', values: 1x4 0x16 1x3 }
+    alert_rule_test:
+      - { eval_time: 7m, alertname: TieoutNoLeader }
+      - eval_time: 8m
+        alertname: TieoutNoLeader
+        exp_alerts:
+          - exp_labels: { severity: critical, job: tieout }
+            exp_annotations:
+              summary: Every tieout is standing by, so no window is verified and the gate is shut. Their logs say why.
+      - { eval_time: 10m, alertname: TieoutNoLeader }
+      - { eval_time: 19m, alertname: TieoutStandbyNotFollowing }
+      - eval_time: 20m
+        alertname: TieoutStandbyNotFollowing
+        exp_alerts:
+          - exp_labels: { severity: warning, job: tieout, instance: b }
+            exp_annotations:
+              summary: A standby could not take over. Its log says why.
+      - { eval_time: 22m, alertname: TieoutStandbyNotFollowing }
+
   - name: a stuck scheduler
     interval: 1m
     input_series:
