@@ -2,12 +2,18 @@
 
 One stream sends without waiting, and the clock stops at the last acknowledgement. Event ids are random, which is the
 worst case for finding repeats. The two take turns, each on a new folder.
+
+With --shared, tieout on a new ledger in PostgreSQL takes its turn too. Its rows are counted by a process with an empty
+data folder.
 """
 
+import shutil
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +22,10 @@ import pyarrow.compute as pc
 from pyarrow import flight
 
 from bench.generate import WINDOW_START_US
-from bench.service.options import parse
+from bench.service import shared
+from bench.service.options import command_line
 from harness.process import Process
-from harness.service import CHANNEL_OPTIONS, Service
+from harness.service import CHANNEL_OPTIONS
 from harness.workspace import workspace
 
 TIMEOUT_SECONDS = 900
@@ -62,12 +69,14 @@ def send(client: flight.FlightClient, batches: list[pa.RecordBatch]) -> float:
         return time.perf_counter() - started
 
 
-def time_tieout(folder: Path, batches: list[pa.RecordBatch]) -> float:
-    with Service(folder) as service:
+def time_tieout(folder: Path, batches: list[pa.RecordBatch], storage: str | None = None) -> float:
+    with shared.service_in(folder, storage) as service:
         service.configure({"checks": {}})
         service.start()
         seconds = send(service.client, batches)
         service.kill()
+        if storage:
+            shutil.rmtree(service.data)
         service.start()
         (held,) = service.rows("SELECT count(*) AS held FROM failures WHERE payload_dropped IS NULL")
         if held["held"] != sum(map(len, batches)):
@@ -86,17 +95,21 @@ def time_bare_server(folder: Path, batches: list[pa.RecordBatch]) -> float:
 
 
 def main(arguments: list[str]) -> None:
-    options = parse(
+    parser = command_line(
         "ingest",
         __doc__,
-        arguments,
         rows=(1_000_000, "failures"),
         batch_rows=(4_096, "failures in a batch; the default is the most that the Flink connector sends"),
         payload_bytes=(200, "of each failure"),
         repeats=(3, "timed rounds"),
     )
+    shared.add_option(parser, "time a ledger in PostgreSQL too")
+    options = parser.parse_args(arguments)
     batches = failures(options.rows, options.payload_bytes).to_batches(options.batch_rows)
+    contenders: dict[str, Callable[[Path, list[pa.RecordBatch]], float]]
     contenders = {"tieout serve": time_tieout, "bare server": time_bare_server}
+    if options.shared:
+        contenders["shared ledger"] = partial(time_tieout, storage=options.shared)
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for number in range(options.repeats):
         for name in sorted(contenders, reverse=number % 2 == 1):
@@ -110,5 +123,8 @@ def main(arguments: list[str]) -> None:
     for name, runs in times.items():
         median, spread = statistics.median(runs), f"{min(runs):.2f}–{max(runs):.2f}"
         print(f"{name:14}{median:9.2f}{spread:>15}{options.rows / median:12,.0f}")
-    tieout, bare = map(statistics.median, times.values())
+    tieout, bare, *others = map(statistics.median, times.values())
     print(f"tieout holds every row after a kill, and takes them at {bare / tieout:.2f}× the bare server's rate.")
+    for other in others:
+        where = f"On PostgreSQL and {shared.STORAGES[options.shared]}"
+        print(f"{where}, it holds them all too, and takes them at {tieout / other:.2f}× the embedded ledger's rate.")
