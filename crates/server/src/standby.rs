@@ -54,7 +54,7 @@ async fn answer(flight: Port, http: Port, shown: Shown) -> watch::Sender<()> {
     let (serving, watcher) = watch::channel(());
     let has_ended = |mut watcher: watch::Receiver<()>| async move { drop(watcher.changed().await) };
     let (reporter, health) = tonic_health::server::health_reporter();
-    for service in ["", arrow_flight::flight_service_server::SERVICE_NAME] {
+    for service in ["", crate::flight::SERVICE_NAME] {
         reporter.set_service_status(service, ServingStatus::NotServing).await;
     }
     let refuse = async || tonic::Status::from(refusal()).into_http::<axum::body::Body>();

@@ -62,17 +62,16 @@ impl Lease {
     /// With `is_migration`, only a ledger that is empty, or that an earlier migration left unfinished, is taken.
     pub(super) fn take(
         postgres: &Postgres,
-        session: &Session,
         holder: &str,
         time: Duration,
         is_migration: bool,
     ) -> Result<Option<Arc<Self>>> {
+        let session = postgres.session_for_lease(time / 2)?;
         let (term, asked_at) = (format!("{:032x}", fastrand::u128(..)), Instant::now());
         let parameters = vec![term.as_str().into(), holder.into(), time.as_secs_f64().into(), is_migration.into()];
         let Some(taken) = session.query(TAKE, parameters)?.pop() else { return Ok(None) };
         let state = State { held_until: Ok(asked_at + time.mul_f64(TRUSTED_SHARE)), last_fault: None };
-        let (epoch, session) = (taken.try_get(0)?, postgres.session(time / 3));
-        let lease = Arc::new(Self { epoch, term, time, session, state: Mutex::new(state) });
+        let lease = Arc::new(Self { epoch: taken.try_get(0)?, term, time, session, state: Mutex::new(state) });
         let renewed = Arc::downgrade(&lease);
         let renewing = std::thread::Builder::new().name("tieout-lease".into()).spawn(move || renew(&renewed, time));
         renewing.map_err(|error| Error::Unreachable(format!("a thread cannot be started: {error}")))?;

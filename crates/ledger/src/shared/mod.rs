@@ -155,7 +155,7 @@ impl Standby {
 
     /// `None` if another process has the lease. `name` tells people which process this is.
     pub fn try_to_lead(&mut self, name: &str, lease_time: Duration) -> Result<Option<Leader>> {
-        let Some(lease) = Lease::take(&self.shared.postgres, &self.session, name, lease_time, false)? else {
+        let Some(lease) = Lease::take(&self.shared.postgres, name, lease_time, false)? else {
             return Ok(None);
         };
         self.copies.follow(&self.session)?;

@@ -117,7 +117,7 @@ impl Shared {
             )));
         }
         self.set_up(&session)?;
-        let Some(lease) = Lease::take(&self.postgres, &session, "tieout migrate", LEASE_TIME, true)? else {
+        let Some(lease) = Lease::take(&self.postgres, "tieout migrate", LEASE_TIME, true)? else {
             return Err(Error::Refused(match lease::holder(&session)? {
                 Some(Holder::Migration) => {
                     format!("another `tieout migrate` is at work, or stopped less than {LEASE_TIME:?} ago")

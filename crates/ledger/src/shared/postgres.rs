@@ -9,7 +9,7 @@ use tokio::task::JoinHandle;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Row};
 
-use super::threads::wait_for_postgres;
+use super::threads::{FOR_LEASE, FOR_POSTGRES, Threads, wait_on};
 use crate::{Error, Result};
 
 const LAYOUT: i32 = 1;
@@ -43,6 +43,7 @@ impl Drop for Connection {
 pub(super) struct Session {
     postgres: Postgres,
     patience: Duration,
+    threads: &'static Threads,
     connection: Mutex<Option<Connection>>,
 }
 
@@ -87,7 +88,13 @@ impl Postgres {
 
     /// `patience` bounds each call, with its connecting.
     pub(super) fn session(&self, patience: Duration) -> Session {
-        Session { postgres: self.clone(), patience, connection: Mutex::default() }
+        Session { postgres: self.clone(), patience, threads: &FOR_POSTGRES, connection: Mutex::default() }
+    }
+
+    /// It has logged in already, so that none of the lease is spent on that.
+    pub(super) fn session_for_lease(&self, patience: Duration) -> Result<Session> {
+        let session = Session { threads: &FOR_LEASE, ..self.session(patience) };
+        session.slow_query(PATIENCE, "SELECT 1", vec![]).map(|_| session)
     }
 }
 
@@ -114,7 +121,7 @@ impl Session {
         };
         let too_slow = move |_| Error::Unreachable(format!("the ledger's PostgreSQL gave no answer in {patience:?}"));
         let (answer, connection) =
-            wait_for_postgres(async move { tokio::time::timeout(patience, calling).await.map_err(too_slow)? })?;
+            wait_on(self.threads, async move { tokio::time::timeout(patience, calling).await.map_err(too_slow)? })?;
         *kept = Some(connection);
         Ok(answer)
     }

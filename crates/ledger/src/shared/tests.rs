@@ -114,7 +114,7 @@ fn a_newer_leader_migrates_the_ledger_and_an_older_standby_says_so() {
     let test = TestLedger::default();
     test.standby();
     let session = test.shared.postgres.session(PATIENCE);
-    let lease: Arc<Lease> = Lease::take(&test.shared.postgres, &session, "old", PATIENCE, false).unwrap().unwrap();
+    let lease: Arc<Lease> = Lease::take(&test.shared.postgres, "old", PATIENCE, false).unwrap().unwrap();
     let mut old = Copy::new("ledger", test.folder.path().join("old/ledger.sqlite"), &migrations::LEDGER[..1]);
     let mut ledger = Ledger::of(old.lead(&test.shared.postgres, &lease).unwrap(), None);
     put(&mut ledger, 1).unwrap();

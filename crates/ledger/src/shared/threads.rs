@@ -6,17 +6,21 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::{Error, Result};
 
-type Threads = LazyLock<std::io::Result<Runtime>>;
+pub(super) type Threads = LazyLock<std::io::Result<Runtime>>;
 
-/// Apart, so that a large upload never delays the lease.
-static FOR_POSTGRES: Threads = LazyLock::new(|| start("tieout-ledger", 1));
+/// Apart, so that no large write or upload delays the lease.
+pub(super) static FOR_LEASE: Threads = LazyLock::new(|| start("tieout-lease", 1));
+pub(super) static FOR_POSTGRES: Threads = LazyLock::new(|| start("tieout-ledger", 1));
 static FOR_STORAGE: Threads = LazyLock::new(|| start("tieout-storage", 2));
 
 fn start(name: &str, count: usize) -> std::io::Result<Runtime> {
     Builder::new_multi_thread().worker_threads(count).thread_name(name).enable_all().build()
 }
 
-fn wait_on<T: Send + 'static>(threads: &Threads, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+pub(super) fn wait_on<T: Send + 'static>(
+    threads: &Threads,
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
     let threads =
         threads.as_ref().map_err(|error| Error::Unreachable(format!("threads cannot be started: {error}")))?;
     let (sender, answer) = mpsc::channel();
@@ -27,10 +31,4 @@ fn wait_on<T: Send + 'static>(threads: &Threads, work: impl Future<Output = Resu
 /// For work on object storage.
 pub(crate) fn wait<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
     wait_on(&FOR_STORAGE, work)
-}
-
-pub(super) fn wait_for_postgres<T: Send + 'static>(
-    work: impl Future<Output = Result<T>> + Send + 'static,
-) -> Result<T> {
-    wait_on(&FOR_POSTGRES, work)
 }

@@ -35,6 +35,7 @@ use crate::query::Rows;
 use crate::service::Service;
 use crate::{Error, Result};
 
+pub const SERVICE_NAME: &str = <FlightServiceServer<Flight> as tonic::server::NamedService>::NAME;
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// Of `DoPut` and `DoExchange`, from all senders.
 const MAX_STREAMS: usize = 4_096;
