@@ -34,7 +34,7 @@ help:
 	@echo 'make test-releases   the Python package and tests of each release, from git, against this binary'
 	@echo 'make survive         200 kills, a fault at every step of a commit, and strict reads under churn [TIEOUT_SEED=2]'
 	@echo 'make failover        50 kills, freezes and cut-offs of a leader under a Flink job, and how soon the gate answers again'
-	@echo 'make keep-fixture    keep a data folder of this version, which later ones must open'
+	@echo 'make keep-fixture    keep a data folder and a shared ledger of this version, which later ones must open'
 	@echo 'make lint            formatting, lints and types'
 	@echo 'make bench           tieout diff against DuckDB, Polars and DataFusion; or the service [ARGS=--help]'
 	@echo 'make bench-flink     what the connector costs a Flink job'
@@ -66,8 +66,9 @@ failover: build build-job
 	TIEOUT_FAILOVER=long TIEOUT_BIN="$(DEV_BIN)" $(PYTHON) -m pytest -n 0 integration/tests/standby/test_failover.py $(ARGS)
 
 keep-fixture: build
-	@$(NEED) python
+	@$(NEED) python postgresql
 	TIEOUT_BIN="$(DEV_BIN)" $(PYTHON) -m tests.survival.keep_fixture
+	TIEOUT_BIN="$(DEV_BIN)" $(PYTHON) -m tests.survival.keep_shared_fixture
 
 lint:
 	@$(NEED) $(RUST_TOOLS) rustfmt clippy python npm

@@ -15,6 +15,7 @@ import org.apache.paimon.catalog.Identifier;
 import org.apache.paimon.data.BinaryRow;
 import org.apache.paimon.data.GenericRow;
 import org.apache.paimon.data.Timestamp;
+import org.apache.paimon.disk.IOManager;
 import org.apache.paimon.options.Options;
 import org.apache.paimon.schema.Schema;
 import org.apache.paimon.shade.jackson2.com.fasterxml.jackson.databind.JsonNode;
@@ -83,8 +84,10 @@ public final class PaimonEditor {
         if (action.equals("overwrite")) {
             builder = builder.withOverwrite();
         }
-        try (BatchTableWrite write = builder.newWrite();
+        try (IOManager scratch = IOManager.create(System.getProperty("java.io.tmpdir"));
+                BatchTableWrite write = builder.newWrite();
                 BatchTableCommit commit = builder.newCommit()) {
+            write.withIOManager(scratch);
             RowKind kind = action.equals("delete") ? RowKind.DELETE : RowKind.INSERT;
             for (JsonNode row : rows) {
                 Long value = row.get(1).isNull() ? null : row.get(1).asLong();

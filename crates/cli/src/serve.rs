@@ -63,11 +63,12 @@ fn options(arguments: Serve, systems: Systems) -> Result<Options> {
 pub async fn serve(arguments: Serve, systems: Systems) -> Result<Answer> {
     start_logs(arguments.log_format);
     let mut stop = StopSignals::new()?;
-    let is_shared = arguments.shared.storage.is_some();
+    let options = options(arguments, systems)?;
+    let is_shared = options.shared.is_some();
     let standing_by =
         |flight: &str, http: &str| output::line(format_args!("tieout is standing by: flight={flight} http={http}"));
     let mut server = tokio::select! {
-        server = Server::start(options(arguments, systems)?, standing_by) => match server {
+        server = Server::start(options, standing_by) => match server {
             // PostgreSQL can go away between taking the lease and using it.
             Err(Error::Unavailable(why)) if is_shared => return stand_by_again(&why, &mut stop).await,
             server => server?,

@@ -9,12 +9,16 @@ from datetime import datetime
 
 import pytest
 
+from databases.postgres import Postgres
+from harness.standbys import SharedLedger
 from tests import wire
 from tests.pipeline import CHECK, START
 from tests.survival.form import IS_LONG
 from tests.survival.keep_fixture import FIXTURES, TOKEN, answer, archive_in, failures, write_fixture
+from tests.survival.keep_shared_fixture import SHARED_FIXTURES, load
 
 KEPT = sorted(FIXTURES.glob("*.tar.xz"))
+KEPT_SHARED = sorted(SHARED_FIXTURES.glob("*.tar.xz"))
 # It is worked out when it is read, and once left out the rows of windows whose deadline was still to come.
 CORRECTED = ("delivery", "phantom_rate")
 
@@ -34,10 +38,14 @@ def in_any_order(rows):
 
 def opens_whole(archive, service, shim):
     shutil.unpack_archive(archive, service.folder)
+    answers_as_it_did(service, shim)
+
+
+def answers_as_it_did(service, shim, *options):
     expected = json.loads((service.folder / "expected.json").read_text())
     shim.set_clock(datetime.fromisoformat(expected["written_at"]))
     service.token = TOKEN
-    service.start()
+    service.start(*options)
 
     for table, recorded in expected["tables"].items():
         rows = [{name: value for name, value in row.items() if (table, name) != CORRECTED} for row in recorded]
@@ -60,11 +68,22 @@ def opens_whole(archive, service, shim):
 
 def test_this_version_has_a_fixture():
     assert archive_in(FIXTURES) in KEPT, "run `make keep-fixture`, and commit what it writes"
+    assert archive_in(SHARED_FIXTURES) in KEPT_SHARED
 
 
 @pytest.mark.parametrize("archive", KEPT, ids=lambda archive: archive.name)
 def test_a_kept_folder_gives_the_same_rows_rule_versions_and_replays(archive, service, shim):
     opens_whole(archive, service, shim)
+
+
+@pytest.mark.parametrize("archive", KEPT_SHARED, ids=lambda archive: archive.name)
+def test_a_kept_shared_ledger_gives_the_same(archive, service, shim):
+    shutil.unpack_archive(archive, service.folder)
+    with Postgres() as postgres:
+        ledger = SharedLedger(postgres, service.folder / "storage")
+        load(service.folder, ledger)
+        answers_as_it_did(service, shim, "--ledger", ledger.url(), "--storage", ledger.storage, "--lease", "1m")
+        service.stop()
 
 
 if IS_LONG:

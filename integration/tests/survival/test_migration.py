@@ -1,4 +1,4 @@
-"""The first start on a folder of version 0.1.0 migrates its ledger from format 1 to the latest format, whatever befalls it."""
+"""The first start on a folder of version 0.1.0 migrates its ledger to the latest format, whatever befalls it."""
 
 import json
 import random

@@ -94,6 +94,17 @@ def test_a_paimon_table_with_updates_and_deletes_in_each_bucket(paimon, assert_h
     assert_holds(Table(table.connection, {"table": table.name}), left)
 
 
+def test_a_paimon_table_with_deletion_vectors(paimon, assert_holds):
+    table, keys = paimon.create({"bucket": "3", "deletion-vectors.enabled": "true"}), list(ROWS)
+    table.write(*payments(keys, 1))
+    table.write(*payments(keys[::30], 2))
+    table.delete(*map(Payment, keys[::50]))
+
+    assert list(table.folder.glob("index/*"))
+    left = {key: 1 if key % 30 else 2 for key in keys if key % 50}
+    assert_holds(Table(table.connection, {"table": table.name}), left)
+
+
 def test_a_paimon_append_table_of_several_files(paimon, assert_holds):
     table = paimon.create({"write-only": "true"})
     # The editor gives every table a key, so it is taken away before the first write.

@@ -26,7 +26,7 @@ const BATCH_BYTES: usize = 256 << 10;
 /// A bucket that would not stay in cache is copied into parts of about this size. Tests have smaller buckets.
 const PART_BYTES: usize = if cfg!(test) { 8 << 10 } else { 512 << 10 };
 /// For fewer, the copy costs more than it saves.
-const MIN_PARTS: usize = 8;
+const MIN_PARTS: usize = 4;
 const MAX_PARTS: usize = 256;
 /// These bits of a key's hash pick neither its bucket nor its place in the table.
 const PART_SHIFT: u32 = 48;
@@ -141,8 +141,7 @@ impl<'a> Matcher<'a> {
         let spilled = stores.iter().map(|store| store.spilled_bytes(bucket)).sum::<usize>();
         // A part that a repeated key makes outgrow its room can take twice its size.
         let bytes = stores.iter().map(|store| store.bytes(bucket)).sum::<usize>();
-        let min_parts = std::env::var("KNOB").map_or(MIN_PARTS, |it| it.len());
-        if bucket != NULL_KEYS && bytes >= min_parts * PART_BYTES && bytes * 2 <= self.fair_share {
+        if bucket != NULL_KEYS && bytes >= MIN_PARTS * PART_BYTES && bytes * 2 <= self.fair_share {
             self.buffers.clear();
             self.reservation.resize(bytes * 2);
             let parts = self.read_in_parts(bucket, stores, (bytes / PART_BYTES).next_power_of_two().min(MAX_PARTS))?;
